@@ -1,0 +1,88 @@
+{{- if .Values.rbac.create -}}
+{{- $name := include "kube-extender.fullname" . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "kube-extender.labels" . | nindent 4 }}
+rules:
+# Patching an annotation wakes a refused pod, or fences off a Binding that may be in flight.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods/binding, events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [nodes, namespaces]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+{{- with .Values.rbac.extraRules }}
+{{ toYaml . }}
+{{- end }}
+{{- /* The built-in roles follow what each Kubernetes version's kube-scheduler needs. */}}
+{{- range $binding, $role := dict $name $name (print $name "-scheduler") "system:kube-scheduler" (print $name "-volume-scheduler") "system:volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $binding }}
+  labels:
+    {{- include "kube-extender.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $role }}
+subjects:
+- kind: ServiceAccount
+  name: {{ include "kube-extender.serviceAccountName" $ }}
+  namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kube-extender.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $name }}-policy]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $name }}-policy-plan]
+  verbs: [get, list, watch, update]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ $name }}-binder, {{ $name }}-scheduler]
+  verbs: [get, update]
+# RBAC cannot limit create by name.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kube-extender.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+subjects:
+- kind: ServiceAccount
+  name: {{ include "kube-extender.serviceAccountName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}

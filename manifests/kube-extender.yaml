@@ -1,0 +1,341 @@
+# Rendered from the chart by `make manifests`. Do not edit.
+---
+# Source: kube-extender/templates/poddisruptionbudget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kube-extender
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A replica whose gate is closed schedules nothing, so it should not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-extender
+      app.kubernetes.io/instance: "kube-extender"
+---
+# Source: kube-extender/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kube-extender
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: kube-extender/templates/configmaps.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kube-extender-policy
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  policy.yaml: |
+    apiVersion: kube-extender/v1
+    kind: SchedulingPolicy
+    rules:
+    - name: fit
+      plugin: ResourceFit
+---
+# Source: kube-extender/templates/configmaps.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kube-extender-scheduler
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    enableProfiling: false
+    leaderElection:
+      leaderElect: true
+      resourceNamespace: "kube-extender"
+      resourceName: kube-extender-scheduler
+      # Half the default, so that a standby asks before a leader that gave way has restarted.
+      retryPeriod: 1s
+    percentageOfNodesToScore: 100
+    profiles:
+    - schedulerName: "extender-scheduler"
+    extenders:
+    - urlPrefix: http://127.0.0.1:8888
+      filterVerb: filter
+      prioritizeVerb: prioritize
+      bindVerb: bind
+      preemptVerb: preempt
+      weight: 5
+      nodeCacheCapable: true
+      ignorable: false
+      httpTimeout: 15s
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kube-extender
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+# Patching an annotation wakes a refused pod, or fences off a Binding that may be in flight.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods/binding, events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [nodes, namespaces]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kube-extender
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kube-extender
+subjects:
+- kind: ServiceAccount
+  name: kube-extender
+  namespace: "kube-extender"
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kube-extender-scheduler
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:kube-scheduler
+subjects:
+- kind: ServiceAccount
+  name: kube-extender
+  namespace: "kube-extender"
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kube-extender-volume-scheduler
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:volume-scheduler
+subjects:
+- kind: ServiceAccount
+  name: kube-extender
+  namespace: "kube-extender"
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-extender
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kube-extender-policy]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kube-extender-policy-plan]
+  verbs: [get, list, watch, update]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [kube-extender-binder, kube-extender-scheduler]
+  verbs: [get, update]
+# RBAC cannot limit create by name.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+---
+# Source: kube-extender/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-extender
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kube-extender
+subjects:
+- kind: ServiceAccount
+  name: kube-extender
+  namespace: "kube-extender"
+---
+# Source: kube-extender/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kube-extender
+  namespace: "kube-extender"
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  # All new replicas start at once, and an old one leaves only when a new one is ready. Old
+  # replicas, which cannot load a plan that names a new plugin, are then gone within seconds.
+  strategy:
+    rollingUpdate:
+      maxSurge: 100%
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-extender
+      app.kubernetes.io/instance: "kube-extender"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kube-extender
+        app.kubernetes.io/instance: "kube-extender"
+        app.kubernetes.io/version: "0.1.0"
+      annotations:
+        kubectl.kubernetes.io/default-container: extender
+        checksum/scheduler-config: "118f46e277889aa526d96cdac19804ad5fcbece69c08b2e06993e5879ca42600"
+    spec:
+      serviceAccountName: kube-extender
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: extender
+        image: "kube-extender:0.1.0"
+        imagePullPolicy: IfNotPresent
+        args:
+        - serve
+        - --listen=127.0.0.1:8888
+        - --health-listen=$(POD_IP):8081
+        - --policy-configmap=kube-extender/kube-extender-policy
+        - --binder-lease=kube-extender/kube-extender-binder
+        env:
+        - name: POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
+        ports:
+        - name: health
+          containerPort: 8081
+        readinessProbe:
+          httpGet: {path: /readyz, port: 8081}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /livez, port: 8081}
+          periodSeconds: 10
+          timeoutSeconds: 5
+          failureThreshold: 6
+        terminationMessagePolicy: FallbackToLogsOnError
+        resources:
+          limits:
+            memory: 1Gi
+          requests:
+            cpu: 100m
+            memory: 256Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+      - name: kube-scheduler
+        image: "registry.k8s.io/kube-scheduler:v1.34.3"
+        imagePullPolicy: IfNotPresent
+        command: [kube-scheduler]
+        args:
+        - --config=/etc/kube-scheduler/config.yaml
+        # Tokens still authenticate a scrape. Client certificates would need a role in kube-system.
+        - --authentication-skip-lookup=true
+        ports:
+        - name: scheduler
+          containerPort: 10259
+        readinessProbe:
+          httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          # This asks the extender. It fails when this kube-scheduler leads while the gate stays
+          # closed, and the restart hands the leadership to a peer.
+          httpGet: {path: /readyz/leadership, port: 8081}
+          initialDelaySeconds: 20
+          periodSeconds: 5
+          timeoutSeconds: 5
+        terminationMessagePolicy: FallbackToLogsOnError
+        resources:
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+        volumeMounts:
+        - name: scheduler-config
+          mountPath: /etc/kube-scheduler
+          readOnly: true
+      volumes:
+      - name: scheduler-config
+        configMap:
+          name: kube-extender-scheduler
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: kube-extender
+            app.kubernetes.io/instance: "kube-extender"
