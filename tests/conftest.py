@@ -1,0 +1,55 @@
+"""One real control plane serves the whole session, and is wiped after each test that uses it."""
+
+import pytest
+
+from extender.sandbox import Sandbox
+from extender.sandbox._proxy import Proxy
+from tests.support.cluster import EXTENDER_RULES, wipe
+
+LOG_TAIL = 60
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def extender_token(control_plane):
+    """The token of a user who may do what the extender needs, and no more."""
+    return control_plane.create_user("extender", EXTENDER_RULES)
+
+
+@pytest.fixture
+def sandbox(control_plane):
+    """An empty cluster. The processes that a test starts end with it."""
+    older = len(control_plane.processes)
+    yield control_plane
+    for process in control_plane.processes[older:]:
+        process.kill()
+        # pytest shows this only if the test failed.
+        print(f"--- {process.name}", *process.log.splitlines()[-LOG_TAIL:], sep="\n")
+    wipe(control_plane.api)
+
+
+@pytest.fixture
+def api(sandbox):
+    return sandbox.api
+
+
+@pytest.fixture
+def proxy(sandbox):
+    with Proxy(sandbox) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def serve(sandbox, proxy, extender_token):
+    """Starts an extender that has the least privilege, and sees the cluster through `proxy`."""
+
+    def start(*flags, **options):
+        options.setdefault("kubeconfig", proxy.kubeconfig(extender_token))
+        return sandbox.start_extender(*flags, **options)
+
+    return start
