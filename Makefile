@@ -37,6 +37,20 @@ lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: manifests
+manifests: ## Render manifests/kube-extender.yaml from the chart (needs helm)
+	manifests/render.sh >manifests/kube-extender.yaml
+
+.PHONY: test-manifests
+test-manifests: $(VENV)/.dev ## Check the chart, alerts and workflow (needs helm, promtool, actionlint)
+	helm lint --strict --quiet manifests/chart --set image.repository=kube-extender
+	$(BIN)/pytest manifests/tests $(ARGS)
+	actionlint .github/workflows/*.yaml
+
+.PHONY: e2e
+e2e: $(VENV)/.dev ## Test the image and the chart on kind (needs Docker, kind, kubectl, helm)
+	PYTHON=$(BIN)/python e2e/run.sh $(ARGS)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Python 3.11 or newer is needed: name one, as in make PYTHON=python3.12" >&2; exit 1; }

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Builds the image, creates a kind cluster, runs the tests in this directory and deletes the cluster.
+# Arguments go to pytest. With E2E_KEEP=1 the cluster stays, and the next run uses it again.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cluster=kube-extender-e2e
+artifacts=$PWD/artifacts/e2e
+export E2E_IMAGE=kube-extender:e2e E2E_KUBECONFIG=$artifacts/kubeconfig
+# kind writes its context here, and so leaves the user's own alone.
+export KUBECONFIG=$E2E_KUBECONFIG
+
+fail() {
+  echo "e2e: $*" >&2
+  exit 1
+}
+
+finish() {
+  local status=$?
+  if [ "$status" != 0 ]; then
+    kind export logs --name "$cluster" "$artifacts/logs" >/dev/null || true
+    echo "e2e: failed; the cluster's logs are in $artifacts/logs" >&2
+  fi
+  if [ -n "${E2E_KEEP:-}" ]; then
+    echo "e2e: kept the cluster: export KUBECONFIG=$KUBECONFIG" >&2
+  else
+    kind delete cluster --name "$cluster"
+  fi
+  exit "$status"
+}
+
+for tool in docker kind kubectl helm; do
+  command -v "$tool" >/dev/null || fail "$tool is not on PATH"
+done
+docker info >/dev/null 2>&1 || fail "no Docker engine answers \`docker info\`"
+
+rm -rf "$artifacts"
+mkdir -p "$artifacts"
+docker build --tag "$E2E_IMAGE" ${PYTHON_IMAGE:+--build-arg "PYTHON_IMAGE=$PYTHON_IMAGE"} .
+
+trap finish EXIT
+if kind get clusters 2>/dev/null | grep -qx "$cluster"; then
+  kind export kubeconfig --name "$cluster"
+else
+  kind create cluster --name "$cluster" --config e2e/kind.yaml --retain --wait 5m \
+    --image "${KIND_NODE_IMAGE:-kindest/node:v1.34.3}"
+fi
+kind load docker-image --name "$cluster" "$E2E_IMAGE"
+"${PYTHON:-.venv/bin/python}" -m pytest e2e --verbose --durations=0 --durations-min=5 \
+  --timeout=900 "$@"

@@ -1,0 +1,8 @@
+rbac:
+  # For the watch in plugins/latch.py, without which no gate opens.
+  extraRules:
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+namespaceRouting:
+  enabled: true

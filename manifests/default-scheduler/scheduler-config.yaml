@@ -1,0 +1,19 @@
+# Goes to /etc/kubernetes/kube-extender/ on every control-plane node.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection:
+  # kube-scheduler ignores its --kubeconfig flag once it has --config.
+  kubeconfig: /etc/kubernetes/scheduler.conf
+percentageOfNodesToScore: 100
+profiles:
+- schedulerName: default-scheduler
+extenders:
+- urlPrefix: http://127.0.0.1:8888
+  filterVerb: filter
+  prioritizeVerb: prioritize
+  bindVerb: bind
+  preemptVerb: preempt
+  weight: 5
+  nodeCacheCapable: true
+  ignorable: false
+  httpTimeout: 15s

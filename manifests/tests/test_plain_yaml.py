@@ -1,0 +1,50 @@
+"""The files that are derived from the chart, or repeat a part of it, have not drifted."""
+
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+
+from extender._server.scheduler_config import scheduler_config
+
+MANIFESTS = Path(__file__).parent.parent
+
+
+def load(path):
+    return list(yaml.safe_load_all((MANIFESTS / path).read_text()))
+
+
+def test_rendered_yaml_is_current():
+    rendered = subprocess.check_output([MANIFESTS / "render.sh"], text=True)
+    assert (MANIFESTS / "kube-extender.yaml").read_text() == rendered, "run `make manifests`"
+
+
+def test_every_manifest_names_the_version_of_the_package():
+    [chart], [kustomization] = load("chart/Chart.yaml"), load("kustomization.yaml")
+    [patch] = load("default-scheduler/kube-scheduler+strategic.yaml")
+    tags = {
+        chart["appVersion"],
+        kustomization["images"][0]["newTag"],
+        patch["spec"]["containers"][1]["image"].split(":")[1],
+    }
+    assert tags == {version("kube-extender")}
+
+
+def test_default_scheduler_configuration_is_what_the_extender_prints():
+    [config] = load("default-scheduler/scheduler-config.yaml")
+    expected = scheduler_config(scheduler_name="default-scheduler")
+    del expected["leaderElection"], config["clientConnection"]
+    assert config == expected
+
+
+def test_static_pod_is_granted_what_the_chart_grants(render):
+    chart = render()
+    rules = {found["kind"]: found.get("rules") for found in load("default-scheduler/rbac.yaml")}
+    for rule in chart["Role", "kube-extender"]["rules"]:
+        if "kube-extender-scheduler" in rule.get("resourceNames", ()):
+            rule["resourceNames"].remove(
+                "kube-extender-scheduler"
+            )  # The default has its own Lease.
+    assert rules["ClusterRole"] == chart["ClusterRole", "kube-extender"]["rules"]
+    assert rules["Role"] == chart["Role", "kube-extender"]["rules"]
