@@ -29,6 +29,16 @@ finish() {
   exit "$status"
 }
 
+# kind gives a node a fixed 30 seconds to boot, which a busy machine can miss.
+create_cluster() {
+  for _ in 1 2 3 4; do
+    kind delete cluster --name "$cluster" --quiet
+    kind create cluster --name "$cluster" --config e2e/kind.yaml --retain --wait 5m \
+      --image "${KIND_NODE_IMAGE:-kindest/node:v1.34.3}" && return
+  done
+  fail "kind could not create the cluster"
+}
+
 for tool in docker kind kubectl helm; do
   command -v "$tool" >/dev/null || fail "$tool is not on PATH"
 done
@@ -42,8 +52,7 @@ trap finish EXIT
 if kind get clusters 2>/dev/null | grep -qx "$cluster"; then
   kind export kubeconfig --name "$cluster"
 else
-  kind create cluster --name "$cluster" --config e2e/kind.yaml --retain --wait 5m \
-    --image "${KIND_NODE_IMAGE:-kindest/node:v1.34.3}"
+  create_cluster
 fi
 kind load docker-image --name "$cluster" "$E2E_IMAGE"
 "${PYTHON:-.venv/bin/python}" -m pytest e2e --verbose --durations=0 --durations-min=5 \

@@ -1,6 +1,7 @@
 """The two other installations: plain YAML, and the default scheduler's static pod."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -60,23 +61,25 @@ def static_pod(image):
     objects = ("-f", STATIC / "rbac.yaml", "-f", STATIC / "policy.yaml")
     kubectl("apply", *objects)
     set_policy("kube-system")
-    kubeadm = get("configmap", "kubeadm-config", "-n", "kube-system")["data"]
-    patch = (STATIC / "kube-scheduler+strategic.yaml").read_text()
-    files = {
-        "cluster.yaml": kubeadm["ClusterConfiguration"],
-        "scheduler-config.yaml": (STATIC / "scheduler-config.yaml").read_text(),
-        "kube-scheduler+strategic.yaml": patch.replace("kube-extender:0.1.0", ":".join(image)),
-    }
     on_node(node, "mkdir", "-p", directory)
-    for name, text in files.items():
+    for name in ("scheduler-config.yaml", "kube-scheduler+strategic.yaml"):
+        text = re.sub(r"image: .*", f"image: {':'.join(image)}", (STATIC / name).read_text())
         on_node(node, "tee", f"{directory}/{name}", stdin=text)
-    write_manifest = f"kubeadm init phase control-plane scheduler --config={directory}/cluster.yaml"
+
+    def shell(script):
+        on_node(node, "sh", "-ec", f"cd {directory}\n{script}")
+
     try:
-        on_node(node, *write_manifest.split(), f"--patches={directory}")
+        shell("""
+            cp ../manifests/kube-scheduler.yaml stock.yaml
+            kubectl patch --local -f stock.yaml --patch-file kube-scheduler+strategic.yaml \\
+              -o yaml >patched.yaml
+            mv patched.yaml ../manifests/kube-scheduler.yaml
+        """)
         wait(lambda: runs(containers=2), "the static pod to gain the extender")
         yield scheduler
     finally:
-        on_node(node, *write_manifest.split())
+        shell("mv stock.yaml ../manifests/kube-scheduler.yaml")
         wait(lambda: runs(containers=1), "the stock static pod to return")
         kubectl("delete", *objects)
 

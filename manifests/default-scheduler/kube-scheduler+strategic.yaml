@@ -1,5 +1,5 @@
-# A kubeadm patch that adds the extender to kube-scheduler's static pod. No scheduler places a
-# static pod, so the extender never waits for itself. kubeadm finds the patch by this file's name.
+# A patch that adds the extender to kubeadm's static pod for kube-scheduler. No scheduler places a
+# static pod, so the extender never waits for itself. `kubeadm --patches` needs this file name.
 metadata:
   annotations:
     kubectl.kubernetes.io/default-container: kube-scheduler
