@@ -1,0 +1,1 @@
+"""Pods, nodes and quantities: slim, read-only and free of I/O."""

@@ -1,0 +1,55 @@
+"""Read-only mappings that thousands of objects can share."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+V = TypeVar("V")
+H = TypeVar("H", bound=Hashable)
+
+
+class FrozenMap(dict[str, V]):
+    """A hashable dict without mutators. It subclasses dict to keep look-ups at C speed."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, V]]]:
+        return type(self), (dict(self),)
+
+    def _refuse(self, *_args: object, **_kwargs: object) -> NoReturn:
+        raise TypeError("the cluster's objects are read-only")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+
+class Amounts(FrozenMap[int]):
+    """Millicores for cpu and whole units for the rest. A resource that is absent reads as 0."""
+
+    __slots__ = ()
+
+    def __missing__(self, resource: str) -> int:
+        return 0
+
+
+def _identity(value: H) -> H:
+    return value
+
+
+# Returns an equal value seen recently, so that the replicas of a workload hold one copy.
+if TYPE_CHECKING:  # lru_cache's own type would lose the type variable
+    share = _identity
+else:
+    share = lru_cache(maxsize=16384)(_identity)
+
+
+def share_map(mapping: dict[str, str] | None) -> FrozenMap[str]:
+    return _frozen_map(tuple(mapping.items()) if mapping else ())
+
+
+@lru_cache(maxsize=2048)
+def _frozen_map(items: tuple[tuple[str, str], ...]) -> FrozenMap[str]:
+    return FrozenMap((share(key), share(value)) for key, value in items)

@@ -1,0 +1,61 @@
+"""Kubernetes quantities, parsed exactly."""
+
+import re
+import reprlib
+from decimal import Decimal
+from functools import lru_cache
+
+NANO = 10**9
+
+_MAX_NANOS = (2**63 - 1) * NANO
+_MAX_LENGTH = 128
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_QUANTITY = re.compile(
+    r"(?P<sign>[+-]?)(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*))?"
+    r"(?:[eE](?P<exponent>[+-]?[0-9]+)|(?P<suffix>[KMGTPE]i|[numkMGTPE]|))"
+)
+
+
+def parse_quantity(quantity: str | float) -> Decimal:
+    """Return the value of a quantity such as "250m" or "1.5Gi", or raise ValueError."""
+    return Decimal(parse_nanos(str(quantity))) / NANO
+
+
+@lru_cache(maxsize=4096)
+def parse_nanos(quantity: str) -> int:
+    """Return a quantity in billionths, rounded away from zero as the API server does."""
+    text = quantity.strip()
+    match = _QUANTITY.fullmatch(text) if 0 < len(text) <= _MAX_LENGTH else None
+    if match is None:
+        raise ValueError(f"{reprlib.repr(quantity)} is not a quantity such as 250m or 4Gi")
+    fraction, suffix = match["fraction"] or "", match["suffix"] or ""
+    digits = int(match["whole"] + fraction or "0") << _BINARY.get(suffix, 0)
+    exponent = int(match["exponent"] or _DECIMAL.get(suffix, 0)) + 9 - len(fraction)
+    # Beyond these bounds the result is the same, and the power would take minutes to compute.
+    power: int = 10 ** min(abs(exponent), 2 * _MAX_LENGTH)
+    nanos = digits * power if exponent >= 0 else -(-digits // power)
+    if nanos > _MAX_NANOS and suffix not in _BINARY:
+        raise ValueError(f"the quantity {reprlib.repr(quantity)} is too large")
+    nanos = min(nanos, _MAX_NANOS)
+    return -nanos if match["sign"] == "-" else nanos
+
+
+def to_units(resource: str, nanos: int) -> int:
+    """Round up to what kube-scheduler counts in: millicores for cpu, whole units for the rest."""
+    return -(-nanos // (NANO // 1000 if resource == "cpu" else NANO))
+
+
+def format_amount(resource: str, amount: float) -> str:
+    """Write an amount for people: 1500 millicores as 1.5, 2**30 bytes as 1Gi."""
+    if resource == "cpu":
+        return _trim(amount / 1000, 3)
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        for suffix, bits in reversed(_BINARY.items()):
+            if abs(amount) >= 2**bits:
+                return _trim(amount / 2**bits, 2) + suffix
+    return _trim(amount, 2)
+
+
+def _trim(number: float, decimals: int) -> str:
+    return f"{number:.{decimals}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,60 @@
+"""The few fields that are read from the API server's JSON. The decoder skips all others."""
+
+from datetime import datetime
+
+import msgspec
+
+from extender._model.frozen import FrozenMap, share_map
+
+# What decoding raises for JSON that is malformed, mistyped or nested too deeply.
+DECODE_ERRORS = (ValueError, RecursionError)
+
+Quantities = dict[str, str | int | float | None]
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Wire(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class OwnerReference(Wire):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Identity(Wire):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class ObjectMeta(Identity):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[OwnerReference, ...] | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    def shared_annotations(self) -> FrozenMap[str]:
+        if self.annotations:
+            self.annotations.pop(_LAST_APPLIED, None)  # a second copy of the whole object
+        return share_map(self.annotations)
+
+
+class _Identified(Wire):
+    metadata: Identity
+
+
+_identified = msgspec.json.Decoder(_Identified)
+
+
+def decode_identity(data: bytes | msgspec.Raw) -> Identity:
+    return _identified.decode(data).metadata
