@@ -1,0 +1,75 @@
+"""Structured logs, in klog's key=value style or as JSON. Values are always quoted and escaped."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from typing import Any
+
+import structlog
+from cachetools import LRUCache
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+
+def configure(log_format: str = "text", *, verbose: bool = False) -> None:
+    renderers: dict[str, list[Processor]] = {
+        "text": [_render_klog],
+        "json": [
+            structlog.processors.TimeStamper(fmt="iso", key="ts"),
+            structlog.processors.add_log_level,
+            structlog.processors.EventRenamer("msg"),
+            structlog.processors.JSONRenderer(),
+        ],
+    }
+    structlog.configure(
+        processors=[_drop_absent, structlog.processors.format_exc_info, *renderers[log_format]],
+        wrapper_class=structlog.make_filtering_bound_logger("debug" if verbose else "info"),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception, many of which have no message of their own."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+class Folder:
+    """Folds repeats: a subject is reported when its news changes, else once in an interval."""
+
+    def __init__(self, interval: float, subjects: int = 50_000) -> None:
+        self._interval = interval
+        self._last: LRUCache[Hashable, tuple[Hashable, float]] = LRUCache(subjects)
+
+    def is_news(self, subject: Hashable, news: Hashable = None) -> bool:
+        now = time.monotonic()
+        last = self._last.get(subject)
+        if last is not None and last[0] == news and now - last[1] < self._interval:
+            return False
+        self._last[subject] = news, now
+        return True
+
+
+class _LibraryHandler(logging.Handler):
+    """Gives the libraries' lines our format, without the tracebacks that bad clients provoke."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        log.warning(record.getMessage(), logger=record.name, err=describe(error) if error else None)
+
+
+def _drop_absent(_logger: Any, _level: str, event: EventDict) -> EventDict:
+    return {key: value for key, value in event.items() if value is not None}
+
+
+_quote = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def _render_klog(_logger: Any, level: str, event: EventDict) -> str:
+    head = f"{level[0].upper()}{datetime.now(UTC):%m%d %H:%M:%S.%f} {_quote(event.pop('event'))}"
+    return " ".join([head, *[f"{key}={_quote(value)}" for key, value in event.items()]])
