@@ -1,0 +1,1 @@
+"""Shared informers: list, watch, and deliver to handlers."""
