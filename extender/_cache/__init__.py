@@ -1,0 +1,1 @@
+"""The cluster cache: which pod counts on which node."""
