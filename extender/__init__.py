@@ -1,1 +1,25 @@
-"""A Kubernetes scheduler extender."""
+"""A Kubernetes scheduler extender. These names are the API that plugins are written on."""
+
+from extender._framework.args import Args, Duration, Quantity
+from extender._framework.feeds import PolledFeed, WatchFeed
+from extender._framework.plugin import Plugin
+from extender._model.node import Node
+from extender._model.pod import Owner, Pod
+from extender._model.quantity import format_amount, parse_quantity
+from extender._model.taints import Taint, Toleration
+
+__all__ = [
+    "Args",
+    "Duration",
+    "Node",
+    "Owner",
+    "Plugin",
+    "Pod",
+    "PolledFeed",
+    "Quantity",
+    "Taint",
+    "Toleration",
+    "WatchFeed",
+    "format_amount",
+    "parse_quantity",
+]

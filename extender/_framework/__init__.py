@@ -1,0 +1,1 @@
+"""The plugin API, the policy, and the rules built from the two."""

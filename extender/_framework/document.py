@@ -1,0 +1,84 @@
+"""Reads a policy's YAML within stated limits, noticing what a YAML loader lets pass."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 50_000  # with aliases expanded
+
+
+class DocumentError(Exception):
+    pass
+
+
+class Mistake(NamedTuple):
+    path: tuple[str | int, ...]
+    problem: str
+
+
+def read_document(text: str | bytes) -> tuple[Any, list[Mistake]]:
+    """Return the document, and its duplicate keys."""
+    if len(text) > MAX_BYTES:
+        raise DocumentError(f"it is larger than {MAX_BYTES // 1024} KiB")
+    try:
+        _check_limits(text)
+        trees = [t for t in yaml.compose_all(text, yaml.CSafeLoader) if t.value != ""]
+        if len(trees) != 1:
+            raise DocumentError(f"it has {len(trees)} YAML documents" if trees else "it is empty")
+        duplicates = list(_duplicates(trees[0], ()))
+        return yaml.CSafeLoader("").construct_document(trees[0]), duplicates
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise DocumentError(f"it is not valid YAML: {place}{error.problem}") from error
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # The last three are how the loader fails on such scalars as 2026-13-45 or `!!bool 7`.
+        raise DocumentError(f"it is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _check_limits(text: str | bytes) -> None:
+    """Work on the event stream, where nothing has been built or expanded yet."""
+    values = 0
+    anchored: dict[str | None, tuple[int, int]] = {}  # the size and height of each
+    opened: list[tuple[str | None, int]] = []  # anchor, and the values before it
+    heights = [0]
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        size = height = 0
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                raise DocumentError(f"the alias *{event.anchor} is undefined or contains itself")
+            size, height = anchored[event.anchor]
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1 + len(event.value) // 64  # so that aliases cannot multiply a long text
+            anchored[event.anchor] = size, 0
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            heights.append(0)
+            size = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), height = opened.pop(), heights.pop() + 1
+            anchored[anchor] = values - before, height
+        values += size
+        heights[-1] = max(heights[-1], height)
+        if len(opened) + height > MAX_DEPTH:
+            raise DocumentError(f"it is nested more than {MAX_DEPTH} levels deep")
+        if values > MAX_VALUES:
+            raise DocumentError(f"it has more than {MAX_VALUES:,} values, with aliases expanded")
+
+
+def _duplicates(tree: yaml.Node, path: tuple[str | int, ...]) -> Iterator[Mistake]:
+    if isinstance(tree, yaml.SequenceNode):
+        for index, item in enumerate(tree.value):
+            yield from _duplicates(item, (*path, index))
+    elif isinstance(tree, yaml.MappingNode):
+        seen: Counter[str] = Counter()
+        for key, value in tree.value:
+            name = key.value if isinstance(key, yaml.ScalarNode) else "?"
+            seen[name] += 1
+            if seen[name] > 1:
+                yield Mistake((*path, name), f"duplicate key on line {key.start_mark.line + 1}")
+            yield from _duplicates(value, (*path, name))

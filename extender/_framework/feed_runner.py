@@ -1,0 +1,109 @@
+"""Runs the feeds of the rules in force."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from extender._framework.feeds import PolledFeed, WatchFeed
+from extender._framework.rule import Rule
+from extender._informer.informer import Informer
+from extender._informer.source import ApiSource
+from extender._kube.client import KubeClient
+from extender._kube.resource import Resource
+from extender._model.duration import format_duration
+from extender._model.wire import decode_identity
+from extender._telemetry.logs import Folder, describe, log
+
+
+class _Watched(NamedTuple):
+    key: str
+    uid: str
+    resource_version: str
+    value: Any
+
+
+class _Poller:
+    def __init__(self, name: str, feed: PolledFeed[Any]) -> None:
+        self._name, self._feed = name, feed
+        self._succeeded: float | None = None
+        self._error = ""
+        self._failures = Folder(interval=60)
+
+    def awaited(self) -> str | None:
+        if self._succeeded is None:
+            return self._error or "polling for the first time"
+        if (age := time.monotonic() - self._succeeded) > self._feed._max_age:
+            return self._error or f"no result for {format_duration(age)}"
+        return None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self._feed._max_age):
+                    self._feed._set(await self._feed._fetch())
+                self._succeeded, self._error = time.monotonic(), ""
+            except Exception as error:
+                self._error = describe(error)
+                if self._failures.is_news(self._name, type(error).__name__):
+                    log.warning("Failed to poll feed", feed=self._name, err=self._error)
+            # A long interval must not keep the gate closed after a passing failure.
+            await asyncio.sleep(min(self._feed._every, 5) if self._error else self._feed._every)
+
+
+class FeedRunner:
+    def __init__(self, client: KubeClient, max_staleness: float) -> None:
+        self.informers: dict[Rule, list[Informer[Any]]] = {}
+        self._client = client
+        self._max_staleness = max_staleness
+        self._tasks: dict[Rule, list[asyncio.Task[None]]] = {}
+
+    def follow(self, rules: Sequence[Rule]) -> None:
+        """Start the feeds of the rules that are new, and stop those of the rules that are gone."""
+        for rule in self._tasks.keys() - set(rules):
+            del self.informers[rule]
+            for task in self._tasks.pop(rule):
+                task.cancel()
+        for rule in rules:
+            if rule not in self._tasks:
+                self._start(rule)
+
+    def _start(self, rule: Rule) -> None:
+        rule.host.plugin._handle.list_objects = self._list_objects
+        self._tasks[rule], self.informers[rule] = [], []
+        for attribute, feed in rule.feeds.items():
+            name = f"{rule.name}/{attribute}"
+            runner: Informer[Any] | _Poller
+            if isinstance(feed, WatchFeed):
+                self.informers[rule].append(runner := self._informer(name, feed))
+            else:
+                assert isinstance(feed, PolledFeed)
+                runner = _Poller(name, feed)
+            feed._awaited = runner.awaited
+            self._tasks[rule].append(asyncio.create_task(runner.run()))
+
+    def _informer(self, name: str, feed: WatchFeed[Any]) -> Informer[_Watched]:
+        def deliver(old: _Watched | None, new: _Watched | None) -> Awaitable[None]:
+            if new is not None:
+                return feed._set(new.key, new.value)
+            assert old is not None
+            return feed._set(old.key, None)
+
+        resource = Resource(feed._api_version, feed._plural)
+        decode = partial(_decode, into=feed._into)
+        source = ApiSource(self._client, resource, decode, namespace=feed._namespace)
+        informer = Informer(name, source, self._max_staleness)
+        informer.add_handler("plugin", deliver)
+        return informer
+
+    async def _list_objects(self, api_version: str, plural: str) -> list[dict[str, Any]]:
+        listed = await self._client.list(Resource(api_version, plural), "", {})
+        return list(msgspec.json.decode(listed).get("items") or ())
+
+
+def _decode(data: msgspec.Raw, into: Any) -> _Watched:
+    meta = decode_identity(data)
+    return _Watched(meta.key, meta.uid, meta.resource_version, msgspec.json.decode(data, type=into))

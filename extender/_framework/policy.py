@@ -1,0 +1,134 @@
+"""The policy: which plugins are in force, on which pods and nodes, and how strictly."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from extender._framework.args import Args, Duration
+from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read_document
+from extender._framework.registry import PluginClass, Registry, args_type
+from extender._framework.validation import convert, find_mistakes, unknown
+from extender._model.selector import LabelSelector
+from extender._telemetry.logs import describe
+
+DEFAULT_POLICY = """\
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: fit
+  plugin: ResourceFit
+"""
+
+# A rule's name goes into reasons and metric labels.
+_NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$(?!\n)"
+_MAX_RULES = 100
+
+Mode = Literal["enforce", "prefer", "audit"]
+
+
+class Match(Args):
+    pod_selector: LabelSelector | None = None
+    namespace_selector: LabelSelector | None = None
+    node_selector: LabelSelector | None = None
+
+
+class RuleEntry(Args):
+    name: Annotated[str, Meta(pattern=_NAME)]
+    plugin: str
+    mode: Mode = "enforce"
+    weight: Annotated[int, Meta(ge=0, le=100)] = 1
+    match: Match | None = None
+    max_wait: Duration | None = None
+    args: dict[str, Any] | None = None
+
+
+class PolicyFile(Args):
+    api_version: Literal["kube-extender/v1"]
+    kind: Literal["SchedulingPolicy"]
+    rules: Annotated[list[RuleEntry], Meta(max_length=_MAX_RULES)]
+
+
+@dataclass(frozen=True)
+class RuleSpec:
+    entry: RuleEntry
+    plugin: PluginClass
+
+    def build_plugin(self) -> Any:
+        return self.plugin(convert(self.entry.args or {}, args_type(self.plugin)))
+
+
+Policy = tuple[RuleSpec, ...]
+
+
+class PolicyError(ValueError):
+    def __init__(self, *mistakes: str) -> None:
+        super().__init__("; ".join(mistakes))
+        self.mistakes = mistakes
+
+
+def load_policy(path: Path, registry: Registry) -> Policy:
+    try:
+        with path.open("rb") as file:
+            return parse_policy(file.read(MAX_BYTES + 1), registry)
+    except OSError as error:
+        raise PolicyError(f"it cannot be read: {error.strerror}") from error
+
+
+def parse_policy(text: str | bytes, registry: Registry) -> Policy:
+    """Return the rules, or raise PolicyError with every mistake."""
+    try:
+        document, mistakes = read_document(text)
+    except DocumentError as error:
+        raise PolicyError(str(error)) from error
+    mistakes += find_mistakes(document, PolicyFile)
+    rules = document.get("rules") if isinstance(document, dict) else None
+    entries = dict(enumerate(rules[:_MAX_RULES])) if isinstance(rules, list) else {}
+    names: list[object] = []
+    for index, entry in entries.items():
+        if isinstance(entry, dict):
+            if (name := entry.get("name")) is not None and name in names:
+                mistakes.append(Mistake(("rules", index, "name"), "another rule has this name"))
+            names.append(name)
+            mistakes += _plugin_mistakes(entry, registry, ("rules", index))
+    if mistakes:
+        mistakes.sort(key=lambda each: [step for step in each.path[1:2] if isinstance(step, int)])
+        raise PolicyError(*(_locate(mistake, entries) for mistake in mistakes))
+    checked = convert(document, PolicyFile).rules
+    return tuple(RuleSpec(entry, registry[entry.plugin]) for entry in checked)
+
+
+def _plugin_mistakes(
+    entry: dict[Any, Any], registry: Registry, path: tuple[str, int]
+) -> list[Mistake]:
+    name, args = entry.get("plugin"), entry.get("args") or {}
+    if not isinstance(name, str):
+        return []
+    if name not in registry:
+        return [Mistake((*path, "plugin"), unknown("plugin", name, registry))]
+    if not isinstance(args, dict):
+        return []
+    if mistakes := find_mistakes(args, args_type(registry[name]), (*path, "args")):
+        return mistakes
+    try:  # a trial, so that a policy whose plugin cannot start never becomes the plan
+        registry[name](convert(args, args_type(registry[name])))
+    except Exception as error:
+        return [Mistake((*path, "plugin"), f"{name} failed to start: {describe(error)}")]
+    return []
+
+
+def _locate(mistake: Mistake, entries: dict[int, Any]) -> str:
+    path, place = mistake.path, []
+    problem = mistake.problem
+    if len(path) > 1 and path[0] == "rules" and isinstance(path[1], int):
+        entry = entries.get(path[1])
+        name = entry.get("name") if isinstance(entry, dict) else None
+        named = isinstance(name, str) and re.search(_NAME, name)
+        place, path = [f"rule {name!r}" if named else f"rule {path[1] + 1}"], path[2:]
+        if path == ("name",) and "regex" in problem:
+            problem = "use up to 63 letters and digits, with '-', '_' or '.' only between them"
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    line = ": ".join(filter(None, [*place, field.lstrip(".")[:200], problem]))
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)

@@ -1,0 +1,82 @@
+"""Limits may add up to only so many times a node's allocatable."""
+
+from collections.abc import Hashable
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from extender import Args, Node, Plugin, Pod, format_amount
+from extender._plugins.resource_names import check_resource_names
+
+# Without a limit, a container can use all of these, and none of any other resource.
+_UNBOUNDED = ("cpu", "memory", "ephemeral-storage")
+
+
+class LimitsOvercommitArgs(Args):
+    ratios: Annotated[dict[str, Annotated[float, Meta(gt=0, le=1000)]], Meta(min_length=1)]
+    missing_limit: Literal["request", "zero", "node"] = "request"
+
+    def __post_init__(self) -> None:
+        check_resource_names(self.ratios)
+
+
+class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
+    def __init__(self, args: LimitsOvercommitArgs) -> None:
+        super().__init__(args)
+        self._ceilings: dict[str, dict[str, int]] = {}  # by node and resource
+        self._committed: dict[str, dict[str, int]] = {}
+
+    def filter(self, pod: Pod, node: Node) -> str | None:
+        committed = self._committed[node.name]
+        for name, ceiling in self._ceilings[node.name].items():
+            # A pod that adds nothing to a resource cannot be what overcommits it.
+            if (limit := self._limit(name, pod, node)) and committed[name] + limit > ceiling:
+                return f"{name} limits would be overcommitted"
+        return None
+
+    def score(self, pod: Pod, node: Node) -> float:
+        committed, fullest = self._committed[node.name], 0.0
+        for name, ceiling in self._ceilings[node.name].items():
+            used = (committed[name] + self._limit(name, pod, node)) / (ceiling or 1)
+            if used > fullest:
+                fullest = used
+        return 100 * (1 - fullest)
+
+    def figures(self, pod: Pod, node: Node) -> str:
+        return ", ".join(
+            f"{name} limits {format_amount(name, self._committed[node.name][name])}"
+            f" + {format_amount(name, self._limit(name, pod, node))}"
+            f" of {format_amount(name, ceiling)}"
+            for name, ceiling in self._ceilings[node.name].items()
+        )
+
+    def node_added(self, node: Node) -> None:
+        self._committed[node.name] = dict.fromkeys(self.args.ratios, 0)
+        self._ceilings[node.name] = {
+            name: int(Fraction(str(ratio)) * node.allocatable[name])
+            for name, ratio in self.args.ratios.items()
+        }
+
+    def node_removed(self, node: Node) -> None:
+        del self._committed[node.name], self._ceilings[node.name]
+
+    def pod_added(self, pod: Pod, node: Node) -> None:
+        committed = self._committed[node.name]
+        for name in committed:
+            committed[name] += self._limit(name, pod, node)
+
+    def pod_removed(self, pod: Pod, node: Node) -> None:
+        committed = self._committed[node.name]
+        for name in committed:
+            committed[name] -= self._limit(name, pod, node)
+
+    def shape(self, pod: Pod) -> Hashable:
+        return pod.limits, pod.limits_or_requests, pod.limited
+
+    def _limit(self, resource: str, pod: Pod, node: Node) -> int:
+        if self.args.missing_limit == "request":
+            return pod.limits_or_requests[resource]
+        if self.args.missing_limit == "node" and resource not in pod.limited:
+            return node.allocatable[resource] if resource in _UNBOUNDED else pod.limits[resource]
+        return pod.limits[resource]
