@@ -1,0 +1,182 @@
+"""Bind: find the pod; check and reserve in one step; create the Binding; settle.
+
+kube-scheduler filters the next pod before the last is bound, so only this second check holds a cap.
+"""
+
+import time
+from typing import Literal, NamedTuple
+
+from extender._cache.cluster import Reservation
+from extender._framework.rule import SIGNATURE
+from extender._kube.errors import ApiError
+from extender._model.duration import format_duration
+from extender._model.pod import Pod
+from extender._scheduling.gate import Gate, until
+from extender._scheduling.lease import BindingRight
+from extender._scheduling.lookahead import Lookahead
+from extender._scheduling.pods import PodClient
+from extender._scheduling.settler import Settler
+from extender._scheduling.verbs import Verbs
+from extender._telemetry import metrics
+from extender._telemetry.logs import Folder, log
+
+_MAX_CONFLICTS = 5
+RESULTS = ("bound", "refused", "not_ready", "failed", "unknown")
+
+
+class Binding(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    node: str
+
+
+class _BindError(Exception):
+    def __init__(
+        self, result: Literal["refused", "not_ready", "failed", "unknown"], message: str
+    ) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Binder:
+    def __init__(
+        self, verbs: Verbs, pods: PodClient, gate: Gate, right: BindingRight, sync_timeout: float
+    ) -> None:
+        self.settler = Settler(verbs.evaluator.cache, pods)
+        self.lookahead = Lookahead()
+        self._verbs, self._cache = verbs, verbs.evaluator.cache
+        self._pods, self._gate, self._right = pods, gate, right
+        self._sync_timeout = sync_timeout
+        self._in_flight = 0
+        self._stopping = False
+        self._failures = Folder(interval=60)
+
+    def is_settled(self) -> bool:
+        """Whether every Binding that we sent is known to be stored, or never to be."""
+        return not self._in_flight and not self.settler.has_doubts()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def bind(self, binding: Binding) -> str | None:
+        """Returns the error, or None if the pod is bound to the node."""
+        key, started = f"{binding.namespace}/{binding.name}", time.monotonic()
+        passed = self._verbs.passed.get(binding.uid)
+        try:
+            overridden = await self._bind(binding, passed.pod if passed else None)
+        except _BindError as error:
+            self.lookahead.note_bind(binding.uid)
+            metrics.BIND_ATTEMPTS.labels(error.result).inc()
+            if error.result == "refused":
+                self.lookahead.note_refusal()
+                log.info("Refused bind", pod=key, node=binding.node, reason=str(error))
+            elif self._failures.is_news(binding.uid, str(error)):
+                log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
+            return str(error)
+        self._verbs.passed.pop(binding.uid, None)
+        metrics.BIND_ATTEMPTS.labels("bound").inc()
+        log.info(
+            "Bound pod",
+            pod=key,
+            node=binding.node,
+            feasible=passed and passed.feasible,
+            reasons=passed and passed.reasons,
+            earlierRefusals=(passed and passed.refusals) or None,
+            despite=", ".join(overridden) or None,
+            duration=format_duration(time.monotonic() - started),
+        )
+        return None
+
+    async def _bind(self, binding: Binding, remembered: Pod | None) -> list[str]:
+        deadline = time.monotonic() + self._sync_timeout
+        await self._pass_gate(deadline)  # before the read, so that a closed gate is what we report
+        pod = await self._find(binding, remembered)
+        self._verbs.note_scheduler(pod)
+        for _ in range(_MAX_CONFLICTS):
+            await self._await_right(deadline)
+            # No await from here to the reservation.
+            if pod.uid in self._cache.reservations:
+                raise _BindError("failed", f"{SIGNATURE} is still settling an earlier bind")
+            pod = self._cache.placed.get(pod.uid, pod)
+            if pod.node_name == binding.node:
+                return []
+            _require_unbound(pod)
+            admitted = self._verbs.admit(pod, binding.node)
+            self.lookahead.note_bind(pod.uid)
+            if isinstance(admitted, str):
+                raise _BindError("refused", admitted)
+            if (updated := await self._create_binding(admitted.reservation)) is None:
+                return admitted.overridden
+            pod = updated  # its labels may be new, so it is judged again
+        raise _BindError("failed", "the pod kept changing while it was being bound")
+
+    async def _find(self, binding: Binding, remembered: Pod | None) -> Pod:
+        for pod in remembered, self._cache.pending.get(binding.uid):
+            # Without a resourceVersion, the Binding would have no precondition.
+            named = pod and (pod.namespace, pod.name) == (binding.namespace, binding.name)
+            if pod and named and pod.resource_version and not pod.decode_error:
+                return pod
+        try:
+            pod = await self._pods.read(binding.namespace, binding.name, binding.uid)
+        except ApiError as error:
+            raise _BindError("failed", str(error)) from error
+        if pod is None:
+            raise _BindError("failed", "the pod no longer exists")
+        return pod
+
+    async def _pass_gate(self, deadline: float) -> None:
+        if not self._gate.is_open():
+            self._gate.note_held_request()
+            if not await until(self._gate.is_open, deadline - time.monotonic()):
+                raise _BindError("not_ready", self._gate.error())
+
+    async def _await_right(self, deadline: float) -> None:
+        def ready() -> bool:
+            if self._stopping:
+                raise _BindError("not_ready", f"{SIGNATURE} is shutting down")
+            if not self._gate.is_open():
+                return False
+            self._right.note_call()
+            return self._right.awaited() is None
+
+        if not await until(ready, deadline - time.monotonic()):
+            lease = f"{SIGNATURE} is not ready: waiting for {self._right.awaited()}"
+            raise _BindError("not_ready", lease if self._gate.is_open() else self._gate.error())
+
+    async def _create_binding(self, reservation: Reservation) -> Pod | None:
+        """Returns None if the pod is bound there, or the pod as it is now if it has changed."""
+        pod, bound = reservation.pod, False
+        self._in_flight += 1
+        try:
+            try:
+                await self._pods.bind(pod)
+            except ApiError as error:
+                if error.status != 409:
+                    if error.refused:
+                        self._cache.release(reservation)
+                    raise
+                # Ours was refused, but the reason may be that the pod is already bound here.
+                current = await self._pods.read(pod.namespace, pod.name, pod.uid)
+                if current is None or current.node_name != pod.node_name:
+                    self._cache.release(reservation)
+                    if current is None or current.resource_version == pod.resource_version:
+                        raise
+                    return current
+            bound = True
+            return None
+        except ApiError as error:
+            result: Literal["unknown", "failed"] = "failed"
+            if self._cache.holds(reservation):
+                result = "unknown"
+            raise _BindError(result, str(error)) from error
+        finally:
+            self._in_flight -= 1
+            self.settler.follow(reservation, bound=bound)
+
+
+def _require_unbound(pod: Pod) -> None:
+    if pod.node_name:
+        raise _BindError("failed", "the pod is already bound to another node")
+    if pod.terminating or pod.finished:
+        raise _BindError("failed", "the pod is terminating or finished")

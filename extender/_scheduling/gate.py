@@ -1,0 +1,73 @@
+"""The gate: no verb answers from a view that cannot be vouched for.
+
+It is computed from its checks at every use and never stored, so no timer has to fire for it to
+close: a process that wakes from a pause finds it closed at once.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from extender._framework.rule import SIGNATURE
+from extender._model.duration import format_duration
+from extender._telemetry.logs import log
+
+_POLL_INTERVAL = 0.01
+_REPORT_INTERVAL = 3.0
+_RETRY_WINDOW = 15.0  # kube-scheduler retries a pod within 10s of an error
+
+
+class Check(NamedTuple):
+    name: str
+    awaited: str | None  # None if it passes
+
+
+async def until(condition: Callable[[], object], timeout: float = math.inf) -> bool:
+    """Whether the condition came true in time. If so, it still holds when the caller resumes."""
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(_POLL_INTERVAL)
+    return True
+
+
+class Gate:
+    def __init__(self, checks: Callable[[], list[Check]]) -> None:
+        self.checks = checks
+        self._closed_since: float | None = time.monotonic()
+        self._held_at = -math.inf
+
+    def is_open(self) -> bool:
+        return not any(check.awaited for check in self.checks())
+
+    def error(self) -> str:
+        """For `kubectl describe pod`, so it names what is awaited and has no figures."""
+        names = ", ".join(check.name for check in self.checks() if check.awaited)
+        return f"{SIGNATURE} is not ready: waiting for {names}"
+
+    def progress(self) -> str:
+        return "; ".join(f"{name} ({awaited})" for name, awaited in self.checks() if awaited)
+
+    def note_held_request(self) -> None:
+        self._held_at = time.monotonic()
+
+    def stalls_scheduler(self, patience: float) -> bool:
+        """Whether it has been closed that long on a kube-scheduler that is calling: the leader."""
+        now = time.monotonic()
+        closed_for = 0 if self._closed_since is None else now - self._closed_since
+        return closed_for > patience and now - self._held_at < _RETRY_WINDOW
+
+    async def narrate(self) -> None:
+        while True:
+            closed_since = self._closed_since or time.monotonic()
+            while not await until(self.is_open, _REPORT_INTERVAL):
+                log.info("Waiting for the gate", waitingFor=self.progress())
+            self._closed_since = None
+            log.info("Opened the gate", closedFor=format_duration(time.monotonic() - closed_since))
+            while self.is_open():
+                await asyncio.sleep(0.1)
+            self._closed_since = time.monotonic()
+            log.warning("Closed the gate", waitingFor=self.progress())

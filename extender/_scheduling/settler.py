@@ -1,0 +1,78 @@
+"""Ends the reservations that the watch does not end, and only on knowledge.
+
+"Unbound" proves nothing while a Binding may be in flight. But a Binding carries the resourceVersion
+that the pod was judged at, so once the pod is unbound at any other, that Binding can never commit.
+"""
+
+import asyncio
+import time
+from itertools import islice
+
+from extender._cache.cluster import ClusterCache, Reservation
+from extender._kube.errors import ApiError
+from extender._scheduling.pods import FENCE, PodClient
+from extender._telemetry.logs import Folder, log
+
+_INTERVAL = 0.2
+_RECHECK = 10.0  # a pod that is bound and deleted within a gap never shows in the watch
+_CONCURRENCY = 16
+
+
+class Settler:
+    def __init__(self, cache: ClusterCache, pods: PodClient) -> None:
+        self._cache = cache
+        self._pods = pods
+        self._due: dict[Reservation, float] = {}
+        self._in_doubt: set[Reservation] = set()
+        self._failures = Folder(interval=60)
+
+    def follow(self, reservation: Reservation, *, bound: bool) -> None:
+        """Take over a reservation whose Binding is known to be stored, or else is in doubt."""
+        if self._cache.holds(reservation):
+            self._due[reservation] = time.monotonic() + (_RECHECK if bound else 0)
+            if not bound:
+                self._in_doubt.add(reservation)
+
+    def has_doubts(self) -> bool:
+        return any(map(self._cache.holds, self._in_doubt))
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            await self.settle_due()
+
+    async def settle_due(self) -> None:
+        self._due = {each: at for each, at in self._due.items() if self._cache.holds(each)}
+        self._in_doubt &= self._due.keys()
+        now = time.monotonic()
+        due = sorted(
+            (each for each, at in self._due.items() if at <= now), key=self._due.__getitem__
+        )
+        await asyncio.gather(*map(self._settle, islice(due, _CONCURRENCY)))
+
+    async def _settle(self, reservation: Reservation) -> None:
+        pod = reservation.pod
+        try:
+            current = await self._pods.read(pod.namespace, pod.name, pod.uid)
+            if current and current.resource_version == pod.resource_version:
+                current = await self._pods.touch(pod, FENCE)
+                if current and current.resource_version == pod.resource_version:
+                    raise ApiError("the patch did not change the pod")
+        except ApiError as error:
+            self._due[reservation] = time.monotonic() + max(1, error.retry_after)
+            if self._failures.is_news(pod.uid):
+                log.warning("Failed to settle reservation", pod=pod.key, err=str(error))
+            return
+        if current is None or current.finished:
+            self._release(reservation, "the pod is gone or finished")
+        elif current.node_name != pod.node_name:
+            self._release(reservation, "the Binding was not stored, and no longer can be")
+        else:
+            self._in_doubt.discard(reservation)
+            self._due[reservation] = time.monotonic() + _RECHECK
+
+    def _release(self, reservation: Reservation, reason: str) -> None:
+        if self._cache.holds(reservation):
+            self._cache.release(reservation)
+            pod = reservation.pod
+            log.info("Released reservation", pod=pod.key, node=pod.node_name, reason=reason)

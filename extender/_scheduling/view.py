@@ -1,0 +1,55 @@
+"""The four informers, feeding the cluster cache."""
+
+import asyncio
+import gc
+from typing import Any
+
+from extender._cache.cluster import ClusterCache
+from extender._informer.informer import Informer
+from extender._informer.source import ApiSource
+from extender._kube.client import KubeClient
+from extender._kube.resource import NAMESPACES, NODES, PODS, PRIORITY_CLASSES
+from extender._model.metadata import decode_metadata
+from extender._model.node import decode_node, salvage_node
+from extender._model.pod import decode_pod, salvage_pod
+from extender._scheduling.gate import Check, until
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class ClusterView:
+    def __init__(self, client: KubeClient, cache: ClusterCache, max_staleness: float) -> None:
+        def informer(source: ApiSource[Any], handler: Any) -> Informer[Any]:
+            informer = Informer(source.resource.plural, source, max_staleness)
+            informer.add_handler("cache", handler)
+            return informer
+
+        self._cache = cache
+        pods = ApiSource(client, PODS, decode_pod, salvage_pod, field_selector=_UNFINISHED)
+        self.pods = informer(pods, cache.on_pod)
+        self.informers = [
+            informer(ApiSource(client, NODES, decode_node, salvage_node), cache.on_node),
+            self.pods,
+            informer(ApiSource(client, NAMESPACES, decode_metadata), cache.on_namespace),
+            informer(ApiSource(client, PRIORITY_CLASSES, decode_metadata), cache.on_priority_class),
+        ]
+
+    def checks(self) -> list[Check]:
+        checks = [Check(informer.name, informer.awaited()) for informer in self.informers]
+        if not self._cache.started and not any(check.awaited for check in checks):
+            checks[0] = Check("nodes", f"registering, {len(self._cache.nodes)} so far")
+        return checks
+
+    def relist(self) -> None:
+        for informer in self.informers:
+            informer.relist()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._start_cache(), *(each.run() for each in self.informers))
+
+    async def _start_cache(self) -> None:
+        await until(lambda: not any(informer.awaited() for informer in self.informers))
+        for _ in self._cache.start():
+            await asyncio.sleep(0)
+        # What exists now mostly stays. Full collections that walked it would stall a verb.
+        gc.freeze()

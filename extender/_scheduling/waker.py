@@ -1,0 +1,125 @@
+"""Wakes refused pods when room appears, because kube-scheduler cannot see most of what makes room.
+
+It asks the rules again twice a second and so needs no list of causes. Going by priority and age, it
+places each pod on trial, so that one free slot wakes one pod and not every pod that waits.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+
+import numpy as np
+
+from extender._kube.errors import ApiError
+from extender._scheduling.pods import PodClient
+from extender._scheduling.verbs import Verbs
+from extender._scheduling.waiting import Waiter
+from extender._telemetry import metrics
+from extender._telemetry.logs import Folder, log
+
+_INTERVAL = 0.5
+_MAX_PER_ROUND = 25
+_CLAIM = 3.0  # for how long a woken pod keeps the room it was woken for from the next in line
+_TIME_SLICE = 0.01
+
+
+class Waker:
+    def __init__(self, verbs: Verbs, pods: PodClient) -> None:
+        self._verbs, self._evaluator, self._waiting = verbs, verbs.evaluator, verbs.waiting
+        self._pods = pods
+        self._failures = Folder(interval=60)
+
+    async def run(self, can_judge: Callable[[], bool], peer_binds: Callable[[], bool]) -> None:
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            if peer_binds():
+                self._waiting.by_uid.clear()
+            elif can_judge():
+                await self.wake(can_judge)
+
+    async def wake(self, can_judge: Callable[[], bool]) -> None:
+        verbs = self._verbs
+        wasted = self._waiting.reconcile(self._evaluator.now(), verbs.schedulers, verbs.passed)
+        hopeful = await self._with_room()
+        if hopeful and can_judge():
+            # Doubling gets past a long line of pods that kube-scheduler will not place anyway.
+            chosen = self._choose(hopeful, spare=2 * wasted)
+            await asyncio.gather(*(self._wake(waiter, node) for waiter, node in chosen))
+
+    async def _with_room(self) -> list[tuple[Waiter, Hashable]]:
+        """Those that would fit if they were alone. Pods that are judged alike are judged once."""
+        has_room: dict[Hashable, bool] = {}
+        hopeful = []
+        slice_started = time.monotonic()
+        for waiter in list(self._waiting.by_uid.values()):
+            if (kind := self._kind(waiter)) not in has_room:
+                has_room[kind] = self._find_room(waiter) is not None
+            if has_room[kind]:
+                hopeful.append((waiter, kind))
+            if (busy := time.monotonic() - slice_started) > _TIME_SLICE:
+                await asyncio.sleep(2 * busy)  # the verbs come first
+                slice_started = time.monotonic()
+        return hopeful
+
+    def _choose(
+        self, hopeful: list[tuple[Waiter, Hashable]], spare: int
+    ) -> list[tuple[Waiter, str]]:
+        cache, now = self._evaluator.cache, self._evaluator.now()
+        hopeful.sort(key=lambda each: (-each[0].pod.priority, each[0].pod.created, each[0].since))
+        chosen: list[tuple[Waiter, str]] = []
+        exhausted: set[Hashable] = set()
+        with ExitStack() as trials:
+            for waiter, kind in hopeful:
+                pod, since_woken = waiter.pod, now - waiter.woken_at
+                due = since_woken >= (
+                    min(5 * 2**waiter.unanswered, 300) if waiter.unanswered else 1
+                )
+                gave_up = waiter.unanswered and not due and since_woken > _CLAIM
+                left = pod.uid in cache.placed or pod.uid not in self._waiting.by_uid
+                if gave_up or left or kind in exhausted:
+                    continue
+                if (node := self._find_room(waiter)) is None:
+                    exhausted.add(kind)
+                    continue
+                if due:
+                    chosen.append((waiter, node))
+                if due and spare:
+                    spare -= 1
+                else:
+                    trials.callback(cache.release, cache.reserve(pod, node, now))
+                if len(chosen) == _MAX_PER_ROUND:
+                    break
+        return chosen
+
+    def _find_room(self, waiter: Waiter) -> str | None:
+        table = self._evaluator.cache.slots
+        slots = waiter.offer.slots(table) if waiter.offer else np.fromiter(table.nodes, np.intp)
+        feasible = slots[self._evaluator.filter(waiter.pod, slots).feasible]
+        return table.nodes[feasible[0]].name if len(feasible) else None
+
+    def _kind(self, waiter: Waiter) -> Hashable:
+        pod = waiter.pod
+        # Where a plugin gives no shape, the replicas of one workload are taken to be alike.
+        template = pod.namespace, pod.owner, pod.labels, pod.annotations, pod.requests, pod.limits
+        verdicts = [
+            (rule, rule.is_overdue(pod), template if (shape := rule.shape(pod)) is None else shape)
+            for rule in self._evaluator.rules_for(pod, "enforce")
+        ]
+        return waiter.offer, pod.tolerations, pod.priority_class_name, pod.images, *verdicts
+
+    async def _wake(self, waiter: Waiter, node: str) -> None:
+        pod = waiter.pod
+        waiter.woken_at = self._evaluator.now()
+        waiter.unanswered += 1
+        try:
+            if await self._pods.touch(pod, "kube-extender/woken-at") is None:
+                self._waiting.by_uid.pop(pod.uid, None)
+                return
+        except ApiError as error:
+            waiter.unanswered = 0
+            if self._failures.is_news(None):
+                log.warning("Failed to wake pod", pod=pod.key, err=str(error))
+            return
+        metrics.WAKEUPS.inc()
+        log.info("Woke pod", pod=pod.key, roomOn=node)
