@@ -1,0 +1,3 @@
+from extender._cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""The command group. Each command imports its heavy libraries itself, so that all start quickly."""
+
+import sys
+
+import click
+
+from extender._cli.demo import demo
+from extender._cli.scheduler_config import scheduler_config
+from extender._cli.serve import serve
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="kube-extender")
+def extender() -> None:
+    """A Kubernetes scheduler extender that never answers from a view it cannot vouch for."""
+
+
+for command in serve, demo:
+    extender.add_command(command)
+extender.add_command(scheduler_config, "scheduler-config")
+
+
+def main() -> None:
+    try:
+        sys.exit(extender(prog_name="extender", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:  # one line, where click would add the usage
+        click.echo(f"Error: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)

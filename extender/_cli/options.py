@@ -1,0 +1,44 @@
+"""Types of flags, and the flags that several commands share."""
+
+import re
+from pathlib import Path
+
+import click
+
+from extender._model.duration import parse_duration
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+kubeconfig_option = click.option(
+    "--kubeconfig",
+    type=FILE,
+    envvar="EXTENDER_KUBECONFIG",
+    help="Default: the pod's service account, else $KUBECONFIG or ~/.kube/config.",
+)
+plugin_option = click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    metavar="FILE_OR_MODULE",
+    envvar="EXTENDER_PLUGIN",
+    help="Load the plugins in a Python file or module. May be repeated.",
+)
+
+
+def duration(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError("the duration must be above zero")
+    return seconds
+
+
+def namespaced_name(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)", text)):
+        raise ValueError(f"{text!r} is not NAMESPACE/NAME")
+    return match[1], match[2]
+
+
+def host_and_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9.-]*):([0-9]{1,5})", text)
+    if not match or int(match[2]) > 65535:
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    return match[1].strip("[]"), int(match[2])

@@ -1,0 +1,126 @@
+"""`extender serve`."""
+
+from pathlib import Path
+
+import click
+
+from extender._cli.loading import policy_from, registry_with
+from extender._cli.options import (
+    FILE,
+    duration,
+    host_and_port,
+    kubeconfig_option,
+    namespaced_name,
+    plugin_option,
+)
+from extender._framework.policy import DEFAULT_POLICY, parse_policy
+from extender._telemetry import logs
+
+_MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
+
+
+@click.command(context_settings={"auto_envvar_prefix": "EXTENDER", "show_default": True})
+@kubeconfig_option
+@click.option(
+    "--listen",
+    type=host_and_port,
+    default="127.0.0.1:8888",
+    metavar="HOST:PORT",
+    help="Where kube-scheduler calls. Beyond loopback it needs mutual TLS, or --insecure.",
+)
+@click.option(
+    "--health-listen",
+    type=host_and_port,
+    metavar="HOST:PORT",
+    help="A second address, with only /livez, /readyz and /metrics.",
+)
+@click.option("--policy", type=FILE, help="The policy. Default: one rule, of ResourceFit.")
+@click.option(
+    "--policy-configmap",
+    type=namespaced_name,
+    metavar="NAMESPACE/NAME",
+    help="Follow the key policy.yaml of this ConfigMap, through the plan in NAME-plan.",
+)
+@plugin_option
+@click.option(
+    "--sync-timeout", type=duration, default="4s", help="How long a verb waits for the gate."
+)
+@click.option(
+    "--max-staleness",
+    type=duration,
+    default="30s",
+    help="Close the gate when a watch has shown no sign of life for this long.",
+)
+@click.option(
+    "--plan-check-interval",
+    type=duration,
+    default="10s",
+    help="How often the plan is read, in case an event was missed.",
+)
+@click.option(
+    "--binder-lease",
+    type=namespaced_name,
+    metavar="NAMESPACE/NAME",
+    help="Bind only while holding this Lease. Needed to hold caps across a restart or failover.",
+)
+@click.option("--tls-cert", type=FILE, help="The server's certificate, in PEM.")
+@click.option("--tls-key", type=FILE, help="Its key.")
+@click.option("--client-ca", type=FILE, help="The authority that signs clients' certificates.")
+@click.option("--insecure", is_flag=True, help="Let anyone who reaches --listen place pods.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@click.option("-v", "--verbose", is_flag=True, help="Log every filter and prioritize call too.")
+def serve(
+    kubeconfig: Path | None,
+    listen: tuple[str, int],
+    health_listen: tuple[str, int] | None,
+    policy: Path | None,
+    policy_configmap: tuple[str, str] | None,
+    plugins: tuple[str, ...],
+    sync_timeout: float,
+    max_staleness: float,
+    plan_check_interval: float,
+    binder_lease: tuple[str, str] | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    client_ca: Path | None,
+    insecure: bool,
+    log_format: str,
+    verbose: bool,
+) -> None:
+    """Answer kube-scheduler. Each flag is also a variable, such as EXTENDER_MAX_STALENESS."""
+    import uvloop
+
+    from extender._kube.credentials import CredentialsError
+    from extender._scheduling.extender import Settings
+    from extender._server import serve as server
+    from extender._server.listener import Address, ListenError, mutual_tls
+
+    tls_files = [each for each in (tls_cert, tls_key, client_ca) if each]
+    if policy and policy_configmap:
+        raise click.UsageError("give --policy or --policy-configmap, not both")
+    if max_staleness < _MIN_STALENESS:
+        raise click.UsageError(f"--max-staleness must be at least {_MIN_STALENESS}s")
+    if len(tls_files) not in (0, 3):
+        raise click.UsageError("mutual TLS needs all of --tls-cert, --tls-key and --client-ca")
+    if not (Address(*listen).is_loopback or tls_files or insecure):
+        raise click.UsageError(
+            "whoever reaches --listen can place pods, so beyond loopback it needs mutual TLS"
+            " (--tls-cert, --tls-key, --client-ca) or --insecure"
+        )
+    logs.configure(log_format, verbose=verbose)
+    registry = registry_with(plugins)
+    settings = Settings(
+        registry=registry,
+        policy=policy_from(policy, registry) if policy else parse_policy(DEFAULT_POLICY, registry),
+        policy_config_map=policy_configmap,
+        binder_lease=binder_lease,
+        sync_timeout=sync_timeout,
+        max_staleness=max_staleness,
+        plan_check_interval=plan_check_interval,
+    )
+    try:
+        tls = mutual_tls(*tls_files) if tls_files else None
+        health = Address(*health_listen) if health_listen else None
+        uvloop.run(server.serve(settings, kubeconfig, Address(*listen), health, tls))
+    except (CredentialsError, ListenError) as error:
+        raise click.ClickException(str(error)) from error

@@ -1,0 +1,75 @@
+"""The routes for probes, Prometheus and people. All answer while the gate is closed."""
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+
+from extender._scheduling.explain import explain
+from extender._scheduling.extender import Extender
+from extender._server.status import status
+from extender._server.verbs import failure, reply
+
+
+class InspectionRoutes:
+    def __init__(self, extender: Extender) -> None:
+        self._extender = extender
+
+    def health_routes(self) -> list[web.RouteDef]:
+        """Those that are safe to offer to the cluster's network."""
+        return [
+            web.get("/livez", self.livez),
+            web.get("/readyz", self.readyz),
+            web.get("/readyz/leadership", self.leadership),
+            web.get("/metrics", self.metrics),
+        ]
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            *self.health_routes(),
+            web.get("/status", self.status),
+            web.get("/explain/{namespace}/{name}", self.explain),
+        ]
+
+    async def livez(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def readyz(self, request: web.Request) -> web.Response:
+        excluded = request.query.getall("exclude", [])
+        checks = [check for check in self._extender.gate.checks() if check.name not in excluded]
+        ready = not any(check.awaited for check in checks)
+        if ready and "verbose" not in request.query:
+            return web.Response(text="ok")
+        lines = [f"[-]{name} failed: {why}" if why else f"[+]{name} ok" for name, why in checks]
+        lines.append(f"readyz check {'passed' if ready else 'failed'}\n")
+        return web.Response(text="\n".join(lines), status=200 if ready else 503)
+
+    async def leadership(self, request: web.Request) -> web.Response:
+        """The liveness probe of the kube-scheduler beside us, whose restart lets a peer lead."""
+        gate = self._extender.gate
+        if gate.stalls_scheduler(patience=self._extender.settings.max_staleness):
+            return web.Response(text=f"kube-scheduler should give way: {gate.error()}", status=503)
+        return web.Response(text="ok")
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_LATEST}
+        return web.Response(body=generate_latest(REGISTRY), headers=headers)
+
+    async def status(self, request: web.Request) -> web.Response:
+        with_placements = request.query.get("pods") == "true"
+        return reply(msgspec.json.encode(status(self._extender, with_placements=with_placements)))
+
+    async def explain(self, request: web.Request) -> web.Response:
+        extender = self._extender
+        if not extender.gate.is_open():
+            return failure(f"the gate is closed: waiting for {extender.gate.progress()}", 503)
+        key = f"{request.match_info['namespace']}/{request.match_info['name']}"
+        if (pod := extender.view.pods.store.get(key)) is None:
+            return failure(f"pod {key} does not exist, or has finished", 404)
+        if pod.decode_error:
+            return failure(f"pod {key} cannot be decoded: {pod.decode_error}", 422)
+        schedulers = extender.verbs.schedulers
+        explanation = explain(extender.evaluator, pod) | {
+            "otherScheduler": pod.scheduler_name not in schedulers if schedulers else None,
+            "planVersion": extender.plan.version,
+        }
+        return reply(msgspec.json.encode(explanation))

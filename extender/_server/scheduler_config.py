@@ -1,0 +1,39 @@
+"""The KubeSchedulerConfiguration that fits this extender."""
+
+from typing import Any
+
+
+def scheduler_config(
+    *,
+    url: str = "http://127.0.0.1:8888",
+    weight: int = 5,
+    scheduler_name: str = "extender-scheduler",
+) -> dict[str, Any]:
+    return {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        # Under the default Lease name, a second scheduler would compete with the cluster's own.
+        "leaderElection": {
+            "leaderElect": True,
+            "resourceNamespace": "kube-system",
+            "resourceName": scheduler_name.replace("default-scheduler", "kube-scheduler"),
+        },
+        # With sampling, the one node that the rules accept may never be offered.
+        "percentageOfNodesToScore": 100,
+        "profiles": [{"schedulerName": scheduler_name}],
+        "extenders": [
+            {
+                "urlPrefix": url,
+                "filterVerb": "filter",
+                "prioritizeVerb": "prioritize",
+                "bindVerb": "bind",
+                "preemptVerb": "preempt",
+                "weight": weight,
+                "nodeCacheCapable": True,
+                # An ignorable extender's refused bind is carried out by kube-scheduler anyway.
+                "ignorable": False,
+                # Above the gate's wait (4s) plus a Binding's timeout (5s).
+                "httpTimeout": "15s",
+            }
+        ],
+    }

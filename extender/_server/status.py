@@ -1,0 +1,59 @@
+"""The body of /status."""
+
+import time
+from typing import Any
+
+from extender._cache.totals import Totals
+from extender._scheduling.explain import describe_rule
+from extender._scheduling.extender import Extender
+
+
+def status(extender: Extender, *, with_placements: bool = False) -> dict[str, Any]:
+    cache, right, now = extender.cache, extender.right, time.monotonic()
+    checks, totals = extender.gate.checks(), Totals.of(cache.nodes.values())
+    orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
+    report = {
+        "ready": not any(check.awaited for check in checks),
+        "checks": [{"name": name, "ok": not why, "detail": why or ""} for name, why in checks],
+        "handlers": [
+            {"informer": i.name, "name": r.name, "synced": r.has_synced, "backlog": r.backlog}
+            for i in extender.informers
+            for r in i.registrations
+        ],
+        "planVersion": extender.plan.version,
+        "policyError": extender.plan.policy_error,
+        "rules": [{**describe_rule(r), "silenced": r.silenced} for r in extender.evaluator.rules],
+        "binder": {
+            "lease": right.name,
+            "identity": right.identity,
+            "holder": right.holder,
+            "binding": right.awaited() is None,
+        },
+        "nodes": totals.nodes,
+        "pods": totals.pods,
+        "drainingNodes": len(totals.draining),
+        "reservations": len(cache.reservations),
+        "waitingPods": len(extender.verbs.waiting.by_uid),
+        "resources": {
+            name: {
+                "allocatable": totals.allocatable[name],
+                "requests": totals.requests[name],
+                "limits": totals.limits[name],
+            }
+            for name in sorted(+totals.allocatable)
+        },
+        "draining": [
+            {"node": node.name, "pods": len(node.pods)}
+            for node in sorted(totals.draining, key=lambda node: node.name)
+        ],
+        "rejected": [{"node": name, "error": why} for name, why in sorted(cache.rejected.items())],
+        "orphans": [{"pod": pod.key, "node": pod.node_name} for pod in orphans],
+        "orphanAges": {pod.key: round(now - cache.orphans[pod.uid], 1) for pod in orphans},
+        "reserved": [
+            {"pod": r.pod.key, "node": r.pod.node_name, "ageSeconds": round(now - r.since, 1)}
+            for r in cache.reservations.values()
+        ],
+    }
+    if with_placements:
+        report["placements"] = {n: [p.uid for p in node.pods] for n, node in cache.nodes.items()}
+    return report
