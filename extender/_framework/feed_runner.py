@@ -93,7 +93,7 @@ class FeedRunner:
             return feed._set(old.key, None)
 
         resource = Resource(feed._api_version, feed._plural)
-        decode = partial(_decode, into=feed._into)
+        decode = partial(_decode, feed)
         source = ApiSource(self._client, resource, decode, namespace=feed._namespace)
         informer = Informer(name, source, self._max_staleness)
         informer.add_handler("plugin", deliver)
@@ -104,6 +104,6 @@ class FeedRunner:
         return list(msgspec.json.decode(listed).get("items") or ())
 
 
-def _decode(data: msgspec.Raw, into: Any) -> _Watched:
+def _decode(feed: WatchFeed[Any], data: msgspec.Raw) -> _Watched:
     meta = decode_identity(data)
-    return _Watched(meta.key, meta.uid, meta.resource_version, msgspec.json.decode(data, type=into))
+    return _Watched(meta.key, meta.uid, meta.resource_version, feed._decode(data))

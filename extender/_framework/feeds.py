@@ -7,6 +7,8 @@ gate. An optional one silences its rule for as long as it is not current.
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 T = TypeVar("T")
 
 
@@ -49,6 +51,10 @@ class WatchFeed(Feed, Mapping[str, T]):
 
     def __len__(self) -> int:
         return len(self._objects)
+
+    def _decode(self, data: bytes | msgspec.Raw) -> T:
+        value: T = msgspec.json.decode(data, type=self._into)
+        return value
 
     async def _set(self, key: str, new: T | None) -> None:
         old = self._objects.pop(key, None)

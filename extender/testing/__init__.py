@@ -1,0 +1,25 @@
+"""Tests a rule in memory, on the cache and the verbs that `extender serve` runs.
+
+    cluster = Cluster(Scratch, {"maxGib": 100})
+    cluster.apply(node("a"), node("b"), pod("db", node="a", annotations={"scratch-gib": "80"}))
+    assert cluster.feasible(pod("job", annotations={"scratch-gib": "30"})) == ["b"]
+
+For the real kube-scheduler, see `extender.testing.fixtures`.
+"""
+
+from extender._framework.policy import PolicyError
+from extender._framework.registry import PluginError
+from extender.sandbox import node, pod
+from extender.testing._checks import BrokenPromiseError
+from extender.testing._cluster import Cluster
+from extender.testing._feeds import GateClosedError
+
+__all__ = [
+    "BrokenPromiseError",
+    "Cluster",
+    "GateClosedError",
+    "PluginError",
+    "PolicyError",
+    "node",
+    "pod",
+]

@@ -1,0 +1,270 @@
+"""A cluster in memory. Each call has had its whole effect by the time it returns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from extender._framework.evaluator import Evaluator
+from extender._framework.feeds import Feed, PolledFeed
+from extender._framework.policy import Mode, load_policy, parse_policy
+from extender._framework.registry import PluginClass, load_plugins
+from extender._kube.events import EventRecorder
+from extender._model.duration import parse_duration
+from extender._model.metadata import decode_metadata
+from extender._model.node import Node, decode_node
+from extender._model.pod import Pod, decode_pod
+from extender._plugins import BUILT_IN
+from extender._scheduling.explain import explain
+from extender._scheduling.verbs import Verbs
+from extender.testing._checks import WitnessCache, check_verdicts
+from extender.testing._feeds import Feeds, set_awaited, set_value
+from extender.testing._store import Manifest, Store, key_of, merged, with_condition
+
+T = TypeVar("T")
+PolicySource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+_START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
+
+
+class Cluster:
+    """A policy of one rule: a plugin class or a built-in's name, with `args` as a policy has them.
+
+    While `strict`, a plugin's exception is raised from the call that met it, and every verdict is
+    checked against the plugin's promises. Otherwise it is contained, as `extender serve` does.
+    """
+
+    def __init__(
+        self,
+        plugin: PluginClass | str | None = None,
+        args: Mapping[str, Any] | None = None,
+        *,
+        mode: Mode = "enforce",
+        match: Mapping[str, Any] | None = None,
+        max_wait: str | None = None,
+        strict: bool = True,
+    ) -> None:
+        self.now = _START
+        """The time that plugins see, and that objects are stamped with. Only the test moves it."""
+        self.strict = strict
+        events = EventRecorder()
+        self._cache = WitnessCache(events)
+        self._evaluator = Evaluator(self._cache, lambda: self.now)
+        self._verbs = Verbs(self._evaluator, events)
+        self._store = Store(lambda: self.now)
+        self._feeds = Feeds(self._store)
+        self._plugins: list[PluginClass | str | Path] = []
+        list(self._cache.start())
+        if plugin is not None:
+            name = plugin if isinstance(plugin, str) else plugin.__name__
+            rule = {"name": name, "plugin": name, "args": args, "mode": mode, "match": match}
+            classes = [] if isinstance(plugin, str) else [plugin]
+            self.set_policy([rule | {"maxWait": max_wait}], classes)
+
+    @classmethod
+    def from_policy(
+        cls,
+        policy: PolicySource,
+        plugins: Iterable[PluginClass | str | Path] = (),
+        *,
+        strict: bool = True,
+    ) -> Self:
+        """See `set_policy`."""
+        cluster = cls(strict=strict)
+        cluster.set_policy(policy, plugins)
+        return cluster
+
+    def set_policy(
+        self, policy: PolicySource, plugins: Iterable[PluginClass | str | Path] = ()
+    ) -> None:
+        """Switch to a file, YAML text, a whole policy, or just its list of rules.
+
+        `plugins` are classes, or files and modules as `--plugin` takes them.
+        """
+        self._plugins += plugins
+        registry = load_plugins(
+            [*BUILT_IN, *(each for each in self._plugins if isinstance(each, type))],
+            [str(each) for each in self._plugins if not isinstance(each, type)],
+        )
+        if not isinstance(policy, str | Path | Mapping):
+            policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": policy}
+        if isinstance(policy, Path):
+            self._evaluator.apply(load_policy(policy, registry))
+        else:
+            text = policy if isinstance(policy, str) else msgspec.json.encode(policy)
+            self._evaluator.apply(parse_policy(text, registry))
+        self._feeds.follow(self._evaluator.rules)
+        self._checked(None)
+
+    # What is there.
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        """The registered nodes, as plugins see them."""
+        return self._cache.nodes
+
+    @property
+    def plugins(self) -> dict[str, Any]:
+        """Each rule's plugin object, by the rule's name."""
+        return {rule.name: rule.host.plugin for rule in self._evaluator.rules}
+
+    @property
+    def plugin(self) -> Any:
+        """The plugin object of the only rule."""
+        if len(plugins := list(self.plugins.values())) != 1:
+            raise LookupError(f"the policy has {len(plugins)} rules; use plugins[NAME]")
+        return plugins[0]
+
+    # Changes.
+
+    def apply(self, *manifests: Mapping[str, Any]) -> None:
+        """Create or replace objects of any kind. The feeds that watch that kind get them too."""
+        for manifest in manifests:
+            new = self._store.complete(manifest)
+            old = self._store.objects.get(key_of(new))
+            if old is not None and old["metadata"]["uid"] != new["metadata"]["uid"]:
+                self._change(old, None)
+                old = None
+            self._change(old, new)
+
+    def patch(
+        self, kind: str, name: str, patch: Mapping[str, Any], namespace: str = "default"
+    ) -> None:
+        """Apply a JSON merge patch."""
+        self.apply(merged(self._store.get(kind, name, namespace), patch))
+
+    def delete(
+        self, kind: str, name: str, namespace: str = "default", *, grace_seconds: int = 0
+    ) -> None:
+        """With a grace period, the object stays Terminating until it is deleted without one."""
+        if grace_seconds:
+            marked = {"metadata": {"deletionTimestamp": self._store.timestamp()}}
+            self.patch(kind, name, marked, namespace)
+        else:
+            self._change(self._store.get(kind, name, namespace), None)
+
+    def set_ready(self, pod: str, namespace: str = "default", *, ready: bool = True) -> None:
+        stored = self._store.get("Pod", pod, namespace)
+        self.apply(with_condition(stored, "Ready", ready, self._store.timestamp()))
+
+    def set_finished(self, pod: str, namespace: str = "default") -> None:
+        self.patch("Pod", pod, {"status": {"phase": "Succeeded"}}, namespace)
+
+    def advance(self, duration: str | float) -> None:
+        """Move the clock on by seconds, or by a duration such as "5m"."""
+        self.now += parse_duration(duration) if isinstance(duration, str) else duration
+
+    def set_feed(self, feed: PolledFeed[T], value: T) -> None:
+        """Give a polled feed a result, without calling its function."""
+        set_value(feed, value)
+
+    def poll(self) -> None:
+        """Call the function of every polled feed once. `list_objects` lists what was applied."""
+        self._feeds.poll()
+
+    def set_stale(self, feed: Feed, *, stale: bool = True) -> None:
+        """No feed goes stale by the clock. A polled one also recovers with its next result."""
+        set_awaited(feed, "the test made it stale" if stale else None)
+
+    # Verbs. Each creates the pod first, as pending, or replaces the one that has its name.
+
+    def filter(
+        self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None
+    ) -> dict[str, str | None]:
+        """Each node's refusal as kube-scheduler is told it, or None where the pod may go."""
+        candidate, names = self._candidate(pod), self._offered(nodes)
+        result = self._verbs.filter(candidate, names, self._cache.slots.of(names))
+        reasons = result.failed_nodes(names) | result.unresolvable_nodes(names)
+        return self._checked({name: reasons.get(name) for name in names})
+
+    def feasible(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> list[str]:
+        return [name for name, reason in self.filter(pod, nodes).items() if reason is None]
+
+    def score(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> dict[str, int]:
+        """Each node's score from 0 to 10: the weighted mean of the rules', in tenths."""
+        candidate, names = self._candidate(pod), self._offered(nodes)
+        with self._cache.without([candidate.uid]):
+            scores = self._evaluator.scores(candidate, self._cache.slots.of(names)).tolist()
+        return self._checked(dict(zip(names, scores, strict=True)))
+
+    def bind(self, pod: Mapping[str, Any], node: str, *, confirm: bool = True) -> str | None:
+        """The reason if it is refused. Unconfirmed, the pod stays a reservation."""
+        candidate = self._candidate(pod)
+        if candidate.uid in self._cache.placed:
+            raise ValueError(f"pod {candidate.key} is already placed; give each pod its own name")
+        if isinstance(outcome := self._verbs.admit(candidate, node), str):
+            return self._checked(outcome)
+        if confirm:
+            bound = merged(self._store.objects[key_of(pod)], {"spec": {"nodeName": node}})
+            self.apply(with_condition(bound, "PodScheduled", True, self._store.timestamp()))
+        return self._checked(None)
+
+    def schedule(self, pod: Mapping[str, Any]) -> str | None:
+        """Filter, score and bind. Returns the node, the first by name among the best, or None.
+
+        Only the policy decides: kube-scheduler's own filters and scores are not simulated.
+        """
+        scores = self.score(pod, self.feasible(pod))
+        best = max(scores, key=scores.__getitem__, default=None)
+        return best if best is not None and self.bind(pod, best) is None else None
+
+    def preempt(self, pod: Mapping[str, Any], victims: Mapping[str, Iterable[str]]) -> list[str]:
+        """The nodes that would take the pod without their victims, named `[namespace/]name`."""
+        uids = {node: [self._uid(name) for name in names] for node, names in victims.items()}
+        return self._checked(self._verbs.preempt(self._candidate(pod), uids))
+
+    def explain(self, pod: Mapping[str, Any]) -> dict[str, Any]:
+        """Each rule's verdict, figures and score from 0 to 100, as `GET /explain` gives them."""
+        return self._checked(explain(self._evaluator, self._candidate(pod)))
+
+    def figures(self, pod: Mapping[str, Any], node: str) -> str | None:
+        """What the only rule's `figures` says."""
+        candidate = self._candidate(pod)
+        with self._cache.without([candidate.uid]):
+            figures: str | None = self.plugin.figures(candidate, self.nodes[node])
+        return figures
+
+    def _candidate(self, manifest: Mapping[str, Any]) -> Pod:
+        self._feeds.check_gate()
+        self.apply(manifest)
+        candidate = decode_pod(msgspec.json.encode(self._store.objects[key_of(manifest)]))
+        if self.strict:
+            try:
+                check_verdicts(self._evaluator, candidate)
+            finally:  # an exception is the better explanation of a difference
+                self._checked(None)
+        return candidate
+
+    def _offered(self, nodes: Iterable[str] | None) -> list[str]:
+        stored = (name for kind, _, name in self._store.objects if kind == "Node")
+        return sorted(stored) if nodes is None else list(nodes)
+
+    def _uid(self, pod: str) -> str:
+        namespace, _, name = pod.rpartition("/")
+        return str(self._store.get("Pod", name, namespace or "default")["metadata"]["uid"])
+
+    def _change(self, old: Manifest | None, new: Manifest | None) -> None:
+        manifest = new or old
+        assert manifest is not None
+        handlers: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, Any], None]]] = {
+            "Node": (decode_node, self._cache.on_node),
+            "Pod": (decode_pod, self._cache.on_pod),
+            "Namespace": (decode_metadata, self._cache.on_namespace),
+            "PriorityClass": (decode_metadata, self._cache.on_priority_class),
+        }
+        if manifest["kind"] in handlers:
+            decode, handle = handlers[manifest["kind"]]
+            handle(*(each and decode(msgspec.json.encode(each)) for each in (old, new)))
+        if new is None:
+            del self._store.objects[key_of(manifest)]
+        else:
+            self._store.objects[key_of(manifest)] = new
+        self._feeds.deliver(manifest, deleted=new is None)
+        self._checked(None)
+
+    def _checked(self, result: T) -> T:
+        failures, self._cache.failures = self._cache.failures, []
+        if failures and self.strict:
+            raise failures[0]
+        return result
