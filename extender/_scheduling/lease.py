@@ -100,8 +100,7 @@ class BinderLease(BindingRight):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._hurry.wait(), 0.25 if asking else _INTERVAL)
         finally:
-            if self._takeover is not None:
-                self._takeover.cancel()
+            self._abandon_takeover()
 
     async def resign(self) -> None:
         """For the end of the process, once `run` has stopped."""
@@ -137,8 +136,9 @@ class BinderLease(BindingRight):
         if not self._called_within(_WANTED):
             return
         if not self.held_by_peer():
-            # Noted before the write, whose reply may be lost.
-            self._unreleased |= self.holder not in (None, self.identity)
+            if self.holder not in (None, self.identity):
+                self._abandon_takeover()  # finishing now, an earlier one would clear the flag
+                self._unreleased = True  # noted before the write, whose reply may be lost
             await self._hold(lease)
         elif lease is not None and not lease.wanted_by and self._called_within(_IDLE):
             await self._leases.ask(lease, self.identity)
@@ -158,8 +158,7 @@ class BinderLease(BindingRight):
             log.info("Acquired binder lease", lease=self.name, identity=self.identity)
         if held.term != self._term:  # someone else has held it since we did
             self._term, self._caught_up = held.term, False
-            if self._takeover is not None:
-                self._takeover.cancel()
+            self._abandon_takeover()
             self._takeover = asyncio.create_task(self._catch_up())
         self._valid_until = started + _DURATION - _MARGIN
 
@@ -174,6 +173,10 @@ class BinderLease(BindingRight):
         if self._is_settled() and not self._unreleased:
             self._observe(await self._leases.release(lease))
             log.info("Released binder lease", lease=self.name)
+
+    def _abandon_takeover(self) -> None:
+        if self._takeover is not None:
+            self._takeover.cancel()
 
     def _called_within(self, seconds: float) -> bool:
         return time.monotonic() - self._called_at < seconds
