@@ -5,8 +5,11 @@ import sys
 import click
 
 from extender._cli.demo import demo
+from extender._cli.explain import explain
 from extender._cli.scheduler_config import scheduler_config
 from extender._cli.serve import serve
+from extender._cli.status import status
+from extender._cli.terminal import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -15,7 +18,7 @@ def extender() -> None:
     """A Kubernetes scheduler extender that never answers from a view it cannot vouch for."""
 
 
-for command in serve, demo:
+for command in serve, demo, status, explain:
     extender.add_command(command)
 extender.add_command(scheduler_config, "scheduler-config")
 
@@ -27,7 +30,8 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:  # one line, where click would add the usage
-        click.echo(f"Error: {error.format_message()}", err=True)
+        for line in f"Error: {error.format_message()}".split("\n"):
+            click.echo(printable(line), err=True)
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)

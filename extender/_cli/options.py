@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -23,6 +24,9 @@ plugin_option = click.option(
     envvar="EXTENDER_PLUGIN",
     help="Load the plugins in a Python file or module. May be repeated.",
 )
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
+)
 
 
 def duration(text: str) -> float:
@@ -42,3 +46,11 @@ def host_and_port(text: str) -> tuple[str, int]:
     if not match or int(match[2]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT")
     return match[1].strip("[]"), int(match[2])
+
+
+def http_url(text: str) -> str:
+    host = r"\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+"
+    match = re.fullmatch(rf"https?://(?:{host})(?::([0-9]{{1,5}}))?(?:/[A-Za-z0-9._~:%/-]*)?", text)
+    if not match or int(match[1] or 0) > 65535 or not urlsplit(text).hostname:
+        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:8888")
+    return text.rstrip("/")

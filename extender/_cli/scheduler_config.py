@@ -3,6 +3,7 @@
 import click
 import yaml
 
+from extender._cli.options import http_url
 from extender._server import scheduler_config as config
 
 
@@ -13,7 +14,13 @@ from extender._server import scheduler_config as config
     default=5,
     help="The extender's share in scoring: it adds up to 100 times this to a node's total.",
 )
-@click.option("--url", default="http://127.0.0.1:8888", help="Where the extender listens.")
+@click.option(
+    "--url",
+    type=http_url,
+    metavar="URL",
+    default="http://127.0.0.1:8888",
+    help="Where the extender listens.",
+)
 @click.option(
     "--scheduler-name",
     default="extender-scheduler",

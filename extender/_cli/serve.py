@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from extender._cli.loading import policy_from, registry_with
 from extender._cli.options import (
     FILE,
     duration,
@@ -13,8 +12,6 @@ from extender._cli.options import (
     namespaced_name,
     plugin_option,
 )
-from extender._framework.policy import DEFAULT_POLICY, parse_policy
-from extender._telemetry import logs
 
 _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
 
@@ -90,10 +87,13 @@ def serve(
     """Answer kube-scheduler. Each flag is also a variable, such as EXTENDER_MAX_STALENESS."""
     import uvloop
 
+    from extender._cli.loading import policy_from, registry_with
+    from extender._framework.policy import DEFAULT_POLICY, parse_policy
     from extender._kube.credentials import CredentialsError
     from extender._scheduling.extender import Settings
     from extender._server import serve as server
     from extender._server.listener import Address, ListenError, mutual_tls
+    from extender._telemetry import logs
 
     tls_files = [each for each in (tls_cert, tls_key, client_ca) if each]
     if policy and policy_configmap:

@@ -18,6 +18,7 @@ def explain(evaluator: Evaluator, pod: Pod) -> dict[str, Any]:
         "pod": pod.key,
         "schedulerName": pod.scheduler_name,
         "node": placed.node_name if placed else pod.node_name or None,
+        "reserved": pod.uid in cache.reservations,
         "exempt": evaluator.exemption(pod),
         "schedulingMessage": pod.scheduling_message,
         "rules": [

@@ -1,5 +1,6 @@
 """The body of /status."""
 
+import heapq
 import time
 from typing import Any
 
@@ -7,11 +8,14 @@ from extender._cache.totals import Totals
 from extender._scheduling.explain import describe_rule
 from extender._scheduling.extender import Extender
 
+_MAX_WAITING = 100  # thousands may wait, and /status is answered on the loop that schedules
+
 
 def status(extender: Extender, *, with_placements: bool = False) -> dict[str, Any]:
     cache, right, now = extender.cache, extender.right, time.monotonic()
     checks, totals = extender.gate.checks(), Totals.of(cache.nodes.values())
     orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
+    waiters, clock = extender.verbs.waiting.by_uid.values(), extender.evaluator.now()
     report = {
         "ready": not any(check.awaited for check in checks),
         "checks": [{"name": name, "ok": not why, "detail": why or ""} for name, why in checks],
@@ -33,7 +37,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> dict[str, An
         "pods": totals.pods,
         "drainingNodes": len(totals.draining),
         "reservations": len(cache.reservations),
-        "waitingPods": len(extender.verbs.waiting.by_uid),
+        "waitingPods": len(waiters),
         "resources": {
             name: {
                 "allocatable": totals.allocatable[name],
@@ -52,6 +56,10 @@ def status(extender: Extender, *, with_placements: bool = False) -> dict[str, An
         "reserved": [
             {"pod": r.pod.key, "node": r.pod.node_name, "ageSeconds": round(now - r.since, 1)}
             for r in cache.reservations.values()
+        ],
+        "waiting": [
+            {"pod": waiter.pod.key, "ageSeconds": round(max(0, clock - waiter.since), 1)}
+            for waiter in heapq.nsmallest(_MAX_WAITING, waiters, key=lambda each: each.since)
         ],
     }
     if with_placements:

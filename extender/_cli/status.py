@@ -1,0 +1,118 @@
+"""`extender status`."""
+
+from collections.abc import Sequence
+
+import click
+
+from extender._cli.options import output_option
+from extender._cli.remote import Remote, remote_options
+from extender._cli.reports import Binder, Resource, Status
+from extender._cli.terminal import Cell, Row, bar, print_json, section, table
+from extender._model.duration import format_duration
+from extender._model.quantity import format_amount
+
+_MAX_ROWS = 10
+
+
+@click.command()
+@output_option
+@remote_options
+def status(remote: Remote, output: str) -> None:
+    """Show a running extender's gate, plan, binder and view of the cluster."""
+    report, whole = remote.get("/status", Status)
+    if output == "json":
+        print_json(whole)
+        return
+    table(_summary(report))
+    section(
+        ["RESOURCE", "REQUESTED", "", "REQUESTS", "LIMITS", "ALLOCATABLE"],
+        [_usage(name, resource) for name, resource in report.resources.items()],
+    )
+    section(
+        ["RULE", "PLUGIN", "MODE", "WEIGHT", "STATE"],
+        [
+            [r.name, r.plugin, r.mode, str(r.weight), _state(not r.silenced, "active", "silenced")]
+            for r in report.rules
+        ],
+    )
+    section(
+        ["INFORMER", "HANDLER", "STATE", "BACKLOG"],
+        [
+            [h.informer, h.name, _state(h.synced, "synced", "not synced"), str(h.backlog)]
+            for h in report.handlers
+        ],
+    )
+    _list_exceptions(report)
+
+
+def _summary(report: Status) -> list[Row]:
+    rows: list[Row] = [["Gate:", _state(report.ready, "open", "closed; figures may be outdated")]]
+    rows += [["", f"waiting for {c.name}: {c.detail}"] for c in report.checks if not c.ok]
+    plans = {None: "none yet", 0: "fixed at start-up"}
+    rows.append(["Plan:", plans.get(report.plan_version, f"version {report.plan_version}")])
+    if report.policy_error:
+        rows.append(["", Cell(f"the policy is rejected: {report.policy_error}", "red")])
+    nodes = {"draining": len(report.draining), "rejected": len(report.rejected)}
+    pods = {"waiting": report.waiting_pods, "orphaned": len(report.orphans)}
+    return [
+        *rows,
+        ["Binder:", _binder(report.binder)],
+        ["Nodes:", f"{report.nodes:,} in service{_besides(nodes)}"],
+        ["Pods:", f"{report.pods:,} placed ({len(report.reserved):,} reserved){_besides(pods)}"],
+    ]
+
+
+def _besides(counts: dict[str, int]) -> str:
+    return "".join(f", {count:,} {state}" for state, count in counts.items())
+
+
+def _binder(binder: Binder) -> str:
+    if binder.lease is None:
+        return "this replica, without a Lease"
+    if binder.binding:
+        return f"this replica, which holds the Lease {binder.lease}"
+    if binder.holder == binder.identity:
+        return f"this replica, once it has caught up and renewed the Lease {binder.lease}"
+    if binder.holder:
+        return f"{binder.holder}, the last to hold the Lease {binder.lease}"
+    return f"none; the first replica to be called takes the Lease {binder.lease}"
+
+
+def _state(good: bool, if_good: str, if_not: str) -> Cell:
+    return Cell(if_good, "green") if good else Cell(if_not, "red")
+
+
+def _usage(name: str, resource: Resource) -> Row:
+    share = resource.requests / (resource.allocatable or 1)
+    return [
+        name,
+        Cell(bar(share), "red" if share > 0.9 else "yellow" if share > 0.75 else "green"),
+        f"{share:4.0%}",
+        format_amount(name, resource.requests),
+        "-" if name == "pods" else format_amount(name, resource.limits),
+        format_amount(name, resource.allocatable),
+    ]
+
+
+def _list_exceptions(report: Status) -> None:
+    def first(headings: Sequence[str], rows: Sequence[Row], total: int = 0) -> None:
+        section(headings, rows[:_MAX_ROWS], more=(total or len(rows)) - _MAX_ROWS)
+
+    ages = report.orphan_ages
+    orphans = sorted(report.orphans, key=lambda orphan: -ages[orphan.pod])
+    first(["DRAINING NODE", "PODS"], [[e.node, str(e.pods)] for e in report.draining])
+    first(["REJECTED NODE", "ERROR"], [[e.node, e.error] for e in report.rejected])
+    first(["ORPHAN POD", "NODE", "AGE"], [[e.pod, e.node, _age(ages[e.pod])] for e in orphans])
+    first(
+        ["RESERVED POD", "NODE", "AGE"],
+        [[e.pod, e.node, _age(e.age_seconds)] for e in report.reserved],
+    )
+    first(
+        ["WAITING POD", "AGE"],
+        [[e.pod, _age(e.age_seconds)] for e in report.waiting],
+        report.waiting_pods,
+    )
+
+
+def _age(seconds: float) -> str:
+    return format_duration(int(seconds)) if seconds >= 1 else "0s"
