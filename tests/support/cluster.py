@@ -39,6 +39,7 @@ def wipe(api: Api):
                 api.patch(kind, item["name"], {"metadata": {"finalizers": []}}, item["namespace"])
         for namespace in {item["namespace"] for item in found}:
             api.delete_all(kind, namespace)
+    api.delete_all("RuntimeClass")
     api.delete_all("Node")
     for item in api.list("Node"):
         api.patch("Node", item["metadata"]["name"], {"metadata": {"finalizers": []}})

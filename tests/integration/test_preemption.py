@@ -1,0 +1,60 @@
+"""Nobody is evicted from a node that a rule would refuse anyway."""
+
+from extender.sandbox import node, pod, wait_until
+from tests.support.scenes import (
+    ONE_PER_NODE,
+    broker,
+    candidate,
+    placements,
+    priority_class,
+    wait_for_refusal,
+)
+
+
+def uid(item):
+    return item["metadata"]["uid"]
+
+
+def test_preempt_keeps_only_nodes_that_pass_without_their_victims(api, serve):
+    api.create_all(node(name) for name in ("freed", "barred", "empty", "full"))
+    leaving, _, filler, _ = api.create_all(
+        [
+            broker("leaving", "freed"),
+            broker("staying", "barred"),
+            pod("filler", node="barred"),
+            broker("undisturbed", "full"),
+        ]
+    )
+    extender = serve(policy=ONE_PER_NODE)
+    victims = {"freed": [leaving], "barred": [filler], "empty": [], "full": [], "unknown": []}
+
+    kept = extender.preempt(candidate(), victims)
+
+    assert kept.pop("empty", []) == []
+    assert kept == {"freed": [uid(leaving)]}
+    assert extender.feasible(candidate(), ["freed"]) == [], "the victims count again afterwards"
+
+
+def test_nobody_is_evicted_where_a_rule_bars_the_pod_whoever_leaves(sandbox, api, serve):
+    api.create_all([priority_class(name, value) for name, value in [("mid", 10), ("high", 100)]])
+    api.create_all(
+        [
+            node("a", cpu=4),
+            broker("staying", "a", priorityClassName="high"),
+            pod("cheap-victim", node="a", requests={"cpu": 4}),
+        ]
+    )
+    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+
+    api.create(broker("urgent", requests={"cpu": 2}, priorityClassName="high"))
+
+    wait_for_refusal(api, "urgent", "Insufficient cpu")
+    assert extender.metric("extender_request_duration_seconds_count", verb="preempt") >= 1
+    assert placements(api) == {"staying": "a", "cheap-victim": "a"}
+
+    # Left to itself, kube-scheduler would still choose a, whose victim has the lower priority.
+    api.create(pod("dear-victim", node="b", requests={"cpu": 4}, priorityClassName="mid"))
+    api.create(node("b", cpu=4))
+
+    wait_until(lambda: api.node_of("urgent"))
+    assert placements(api) == {"staying": "a", "cheap-victim": "a", "urgent": "b"}

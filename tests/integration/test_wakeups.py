@@ -1,0 +1,113 @@
+"""A refused pod is retried when room appears. kube-scheduler alone would wait five minutes."""
+
+import datetime
+import time
+
+from extender.sandbox import node, pod, wait_until
+from tests.support.scenes import (
+    ONE_PER_NODE,
+    broker,
+    placements,
+    priority_class,
+    wait_for_refusal,
+    wait_for_status,
+)
+
+WOKEN = "kube-extender/woken-at"
+
+
+def was_woken(api, name):
+    return WOKEN in api.get("Pod", name)["metadata"].get("annotations", {})
+
+
+def attempts(extender):
+    return extender.metric("extender_request_duration_seconds_count", verb="filter")
+
+
+def scheduled_at(api, name):
+    conditions = api.get("Pod", name)["status"]["conditions"]
+    [when] = (c["lastTransitionTime"] for c in conditions if c["type"] == "PodScheduled")
+    return datetime.datetime.fromisoformat(when).timestamp()
+
+
+def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
+    api.create(node("a"))
+    args = {"max": 1, "maxStartupTime": "3s"}
+    extender = serve(policy=[{"name": "gentle", "plugin": "StartupThrottle", "args": args}])
+    sandbox.start_scheduler(extender)
+    api.create(pod("never-ready"))
+    wait_until(lambda: api.node_of("never-ready"))
+
+    api.create(pod("waiting"))
+
+    assert wait_until(lambda: api.node_of("waiting")) == "a"
+    assert was_woken(api, "waiting")
+    assert scheduled_at(api, "waiting") - scheduled_at(api, "never-ready") >= 3
+
+
+def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(sandbox, api, proxy, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    api.create(broker("waiting"))
+    wait_for_refusal(api, "waiting")
+
+    with proxy.hold_events("pods"):
+        before = attempts(extender)
+        api.set_finished("occupant")
+        wait_until(lambda: attempts(extender) > before, "kube-scheduler's own, futile retry")
+        assert api.node_of("waiting") is None
+
+    assert wait_until(lambda: api.node_of("waiting")) == "a"
+    assert was_woken(api, "waiting")
+
+
+def test_restarted_extender_wakes_a_pod_that_its_predecessor_refused(sandbox, api, proxy, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    api.create(broker("waiting"))
+    wait_for_refusal(api, "waiting")
+    with proxy.hold_events("pods"):
+        before = attempts(extender)
+        api.delete("Pod", "occupant")
+        wait_until(lambda: attempts(extender) > before, "kube-scheduler's own, futile retry")
+        extender.kill()
+
+    extender.restart()
+
+    assert wait_until(lambda: api.node_of("waiting")) == "a"
+    assert was_woken(api, "waiting")
+
+
+def test_overdue_pods_are_let_through_one_at_a_time(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    sandbox.start_scheduler(serve(policy=[ONE_PER_NODE[0] | {"maxWait": "2s"}]))
+
+    api.create_all([broker("first"), broker("second")])
+
+    wait_until(lambda: len(placements(api)) == 3)
+    assert abs(scheduled_at(api, "first") - scheduled_at(api, "second")) >= 1
+
+
+def test_one_free_slot_wakes_a_few_of_2000_pods_by_priority_then_age(api, proxy, serve):
+    api.create_all([node("a"), broker("occupant", "a"), priority_class("high", 1000)])
+    waiting = [api.create(broker("zz-oldest"))]
+    created = time.time()
+    wait_until(lambda: int(time.time()) > created, "a later creationTimestamp")
+    waiting += api.create_all(broker(f"crowd-{i}") for i in range(1998))
+    waiting.append(api.create(broker("zz-urgent", priorityClassName="high")))
+    extender = serve(policy=ONE_PER_NODE)
+    # No kube-scheduler: it would retry every pod by itself when the occupant goes.
+    assert not any(extender.feasible(each, ["a"]) for each in waiting)
+    wait_for_status(extender, waitingPods=2000)
+    assert not proxy.requests("patch", "pods")
+
+    api.delete("Pod", "occupant")
+
+    def woken():
+        return [request.name for request in proxy.requests("patch", "pods")]
+
+    wait_until(lambda: {"zz-urgent", "zz-oldest"} <= set(woken()))
+    assert extender.bind(api.get("Pod", "zz-urgent"), "a") is None
+    wait_for_status(extender, reservations=0, waitingPods=1999)
+    assert "zz-urgent" in woken()[:2]
+    assert len(woken()) <= 10

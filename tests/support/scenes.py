@@ -1,0 +1,65 @@
+"""The cast of the integration tests: brokers, of which a node may hold one."""
+
+import json
+from collections import Counter
+
+from extender.sandbox import pod, wait_until
+
+BROKERS = {"podSelector": {"matchLabels": {"role": "broker"}}}
+ONE_PER_NODE = [{"name": "one-broker", "plugin": "GroupCap", "match": BROKERS, "args": {"max": 1}}]
+REFUSED = "kube-extender rule one-broker: "
+NOT_READY = "kube-extender is not ready: waiting for "
+
+
+def broker(name, node=None, **options):
+    return pod(name, node=node, labels={"role": "broker", **options.pop("labels", {})}, **options)
+
+
+def candidate(**options):
+    """A broker to ask about. It is not in the API server, which only bind would notice."""
+    manifest = broker("candidate", **options)
+    manifest["metadata"]["uid"] = "candidate-uid"
+    return manifest
+
+
+def priority_class(name, value, **annotations):
+    metadata = {"name": name, "annotations": annotations}
+    return {"kind": "PriorityClass", "metadata": metadata, "value": value}
+
+
+def placements(api, labels=""):
+    """Each bound pod's node, from one consistent list."""
+    pods = api.list("Pod", labels=labels, fields="spec.nodeName!=")
+    return {item["metadata"]["name"]: item["spec"]["nodeName"] for item in pods}
+
+
+def pods_per_node(api, labels=""):
+    return Counter(placements(api, labels).values())
+
+
+def refused_pods(api):
+    """The pending pods whose last attempt one of the extender's rules refused."""
+    return [
+        item["metadata"]["name"]
+        for item in api.list("Pod", fields="spec.nodeName=")
+        if "kube-extender rule" in json.dumps(item["status"])
+    ]
+
+
+def wait_for_status(extender, **expected):
+    """Wait until /status has these values, which shows that the events have been handled."""
+
+    def actual():
+        status = extender.status()
+        return {key: status[key] for key in expected}
+
+    try:
+        wait_until(lambda: actual() == expected)
+    except TimeoutError:
+        assert actual() == expected
+
+
+def wait_for_refusal(api, name, text=REFUSED):
+    """Wait until kube-scheduler has recorded this refusal in the pod's condition."""
+    wait_until(lambda: text in api.scheduling_message(name), f"{name} to be refused with {text!r}")
+    assert api.node_of(name) is None
