@@ -1,0 +1,204 @@
+"""The story that `extender demo` tells. Every log line and figure in it is read from the run."""
+
+import contextlib
+import shlex
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from extender.sandbox._api import Api, ApiError, Manifest
+from extender.sandbox._errors import SandboxError
+from extender.sandbox._manifests import SCHEDULER_NAME, node, pod
+from extender.sandbox._narrator import Narrator
+from extender.sandbox._proxy import Proxy
+from extender.sandbox._sandbox import Sandbox
+from extender.sandbox._wait import wait_until
+
+_POLICY = """\
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: one-broker-per-node
+  plugin: GroupCap
+  match: {podSelector: {matchLabels: {role: broker}}}
+  args: {max: 1}
+- name: gentle-start
+  plugin: StartupThrottle
+  match: {podSelector: {matchLabels: {start: gentle}}}
+  args: {max: 2}
+"""
+_CROWD = 20
+_STARTUP_SECONDS = 2
+
+
+def run_demo(*, keep: bool) -> None:
+    with Sandbox() as sandbox, Proxy(sandbox) as proxy:
+        story = _Story(sandbox, proxy)
+        story.introduction()
+        story.gate()
+        story.orphan()
+        story.stampede()
+        story.ending(keep)
+
+
+class _Story:
+    def __init__(self, sandbox: Sandbox, proxy: Proxy) -> None:
+        self._sandbox, self._api, self._proxy = sandbox, sandbox.api, proxy
+        self._tell = Narrator()
+        self._kubelet = _Kubelet(sandbox.api)
+        self._lines_read = 0
+
+    def introduction(self) -> None:
+        major, minor = self._sandbox.version
+        self._tell.heading(f"kube-extender on Kubernetes {major}.{minor}")
+        self._tell.say(
+            "etcd, kube-apiserver and kube-scheduler are real, and so are the extender's log lines "
+            "below. The nodes exist only as objects. This is the policy:"
+        )
+        self._tell.verbatim(_POLICY, "dim")
+
+    def gate(self) -> None:
+        self._tell.heading("1. No answer from half a view")
+        self._tell.say(
+            "broker-0 runs on worker-1, the roomier of two nodes. The extender starts, but its "
+            "list of pods is held up, so worker-1 looks empty. Just then kube-scheduler asks where "
+            "broker-1 may go."
+        )
+        self._api.create_all([node("worker-1", cpu=16, memory="64Gi"), node("worker-2", cpu=8)])
+        self._api.create(_broker("broker-0", "worker-1"))
+        with self._proxy.hold("list", "pods"):
+            self._extender = self._sandbox.start_extender(
+                "--sync-timeout=9s", policy=_POLICY, kubeconfig=self._proxy.kubeconfig(), wait=False
+            ).wait_listening()
+            self._sandbox.start_scheduler(self._extender)
+            self._api.create(_broker("broker-1"))
+            self._show_log_until('"Held request at the gate"')
+            self._tell.say("The filter call waits. Now the list arrives.")
+        self._show_placement("broker-1", "worker-2")
+
+    def orphan(self) -> None:
+        self._tell.heading("2. A pod that arrives before its node")
+        self._tell.say("broker-2 is bound to worker-3, a node that the extender has not seen.")
+        self._api.create(_broker("broker-2", "worker-3"))
+        self._show_log_until('"Parked orphan pod"', "broker-2")
+        self._tell.say("worker-3 appears, and broker-2 counts there from the first moment.")
+        self._api.create(node("worker-3", cpu=12, memory="48Gi"))
+        self._show_log_until('"Adopted orphan pod"', "broker-2")
+        self._tell.say("So there is no place for broker-3...")
+        self._api.create(_broker("broker-3"))
+        self._show_log_until('"Refused pod"', "broker-3")
+        message = wait_until(lambda: self._api.scheduling_message("broker-3"), "a refusal")
+        self._tell.result(f"broker-3 is Pending: {message.partition('. ')[0]}")
+        self._tell.say("...until a large new node joins.")
+        self._api.create(node("worker-4", cpu=96, memory="384Gi"))
+        self._show_placement("broker-3", "worker-4")
+
+    def stampede(self) -> None:
+        self._tell.heading("3. A stampede")
+        self._tell.say(
+            f"{_CROWD} pods arrive at once, and each takes {_STARTUP_SECONDS} s to become Ready. "
+            "No rule matches them, and kube-scheduler favours the emptiest node. "
+            "The most that were starting together:"
+        )
+        self._release_crowd("rush", {})
+        self._api.delete_all("Pod", labels="crowd=rush")
+        self._tell.say("The same pods with the label start=gentle, which StartupThrottle matches:")
+        self._release_crowd("gentle", {"start": "gentle"})
+        self._tell.say("Those that found no free slot waited for one. One of them, from the log:")
+        lines = self._extender.log.splitlines()
+        refusal = self._extender.wait_for_log('"Refused pod"', "default/gentle-")
+        subject = next(field for field in refusal.split() if field.startswith("pod="))
+        history = [line for line in lines if subject in line]
+        for line in (history[0], history[-1]):
+            self._tell.log_line(line)
+        self._lines_read = len(lines)
+
+    def ending(self, keep: bool) -> None:
+        if not keep:
+            self._tell.say("That is all. To play with this cluster yourself: extender demo --keep")
+            return
+        self._tell.heading("The cluster is yours until Ctrl-C")
+        self._tell.say("In another terminal, try this. The extender's log continues here.")
+        path = f"{self._sandbox.kubectl.parent}:{Path(sys.executable).parent}"
+        overrides = f'{{"spec": {{"schedulerName": "{SCHEDULER_NAME}"}}}}'
+        self._tell.verbatim(
+            f"export KUBECONFIG={shlex.quote(str(self._sandbox.kubeconfig))}\n"
+            f'export PATH={shlex.quote(path)}:"$PATH"\n'
+            "kubectl get pods -o wide\n"
+            f"kubectl run broker-4 --image=none -l role=broker --overrides='{overrides}'\n"
+            f"extender explain default/broker-4 --server {self._extender.url}\n"
+            "kubectl delete pod broker-0\n"
+            f"extender status --server {self._extender.url}\n\n"
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                self._kubelet.step()
+                self._show_log()
+                time.sleep(0.25)
+
+    def _release_crowd(self, name: str, labels: dict[str, str]) -> None:
+        labels = {"crowd": name, **labels}
+        nodes = [item["metadata"]["name"] for item in self._api.list("Node")]
+        peak: Counter[str] = Counter()
+        started = time.monotonic()
+        self._api.create_all(
+            pod(f"{name}-{i}", labels=labels, requests={"cpu": "250m"}) for i in range(_CROWD)
+        )
+
+        def all_ready() -> bool:
+            nonlocal peak
+            pods = self._kubelet.step(f"crowd={name}")
+            peak |= Counter(p["spec"].get("nodeName") for p in pods if not _is_running(p))
+            return all(map(_is_running, pods))
+
+        wait_until(all_ready, "the pods to become Ready", timeout=90, interval=0.1)
+        self._tell.bars({name: peak[name] for name in nodes})
+        most, elapsed = max(peak[name] for name in nodes), time.monotonic() - started
+        self._tell.result(f"at most {most} starting on one node; all Ready after {elapsed:.0f} s")
+
+    def _show_placement(self, name: str, expected: str) -> None:
+        self._show_log_until('"Bound pod"', name)
+        if (actual := self._api.node_of(name)) != expected:
+            raise SandboxError(f"{name} went to {actual}, where {expected} was the only right node")
+        self._tell.result(f"{name} is on {actual}, the only node without a broker")
+
+    def _show_log_until(self, *fragments: str) -> None:
+        self._extender.wait_for_log(*fragments)
+        self._show_log()
+
+    def _show_log(self) -> None:
+        *complete, _ = self._extender.log.split("\n")
+        for line in complete[self._lines_read :]:
+            self._tell.log_line(line)
+        self._lines_read = len(complete)
+
+
+class _Kubelet:
+    """Stands in for every node's kubelet: it starts bound pods, and ends deleted ones."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._first_seen: dict[str, float] = {}
+
+    def step(self, labels: str = "") -> list[Manifest]:
+        """Returns the pods as they were before this step."""
+        pods, now = self._api.list("Pod", labels=labels), time.monotonic()
+        for item in pods:
+            meta = item["metadata"]
+            with contextlib.suppress(ApiError):  # Someone may have deleted it since.
+                if "deletionTimestamp" in meta:
+                    self._api.delete("Pod", meta["name"], meta["namespace"])
+                elif "nodeName" in item["spec"] and item["status"]["phase"] == "Pending":
+                    since = self._first_seen.setdefault(meta["uid"], now)
+                    if now - since >= _STARTUP_SECONDS:
+                        self._api.set_ready(meta["name"], meta["namespace"])
+        return pods
+
+
+def _is_running(item: Manifest) -> bool:
+    return bool(item["status"]["phase"] == "Running")
+
+
+def _broker(name: str, on: str | None = None) -> Manifest:
+    return pod(name, node=on, labels={"role": "broker"}, requests={"cpu": 4, "memory": "16Gi"})
