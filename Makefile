@@ -30,6 +30,15 @@ test-versions: $(VENV)/.dev ## Run the integration tests on the oldest and newes
 		EXTENDER_KUBERNETES_VERSION=$$version $(BIN)/pytest tests/integration $(ARGS); \
 	done
 
+.PHONY: soak
+soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000 MUTATION=)
+	$(BIN)/python -m tests.soak $(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) \
+		$(if $(BINDS),--binds $(BINDS)) $(if $(MUTATION),--mutation $(MUTATION))
+
+.PHONY: bench
+bench: $(VENV)/.dev ## Measure speed and memory against baselines; keep the machine idle (ARGS=scale)
+	$(BIN)/python -m bench $(ARGS)
+
 .PHONY: lint
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
