@@ -1,10 +1,13 @@
 """One real control plane serves the whole session, and is wiped after each test that uses it."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from extender.sandbox import Sandbox
 from extender.sandbox._proxy import Proxy
 from tests.support.cluster import EXTENDER_RULES, wipe
+from tests.support.replicas import REPLICA_RULES
 
 LOG_TAIL = 60
 
@@ -53,3 +56,23 @@ def serve(sandbox, proxy, extender_token):
         return sandbox.start_extender(*flags, **options)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def replica_token(control_plane):
+    return control_plane.create_user("replica", REPLICA_RULES)
+
+
+@pytest.fixture
+def replica(sandbox, replica_token):
+    """Like `serve`, but it may use the plan and the Lease, and each has a `proxy` of its own."""
+    with ExitStack() as stack:
+
+        def start(*flags, **options):
+            proxy = stack.enter_context(Proxy(sandbox))
+            kubeconfig = proxy.kubeconfig(replica_token)
+            extender = sandbox.start_extender(*flags, kubeconfig=kubeconfig, **options)
+            extender.proxy = proxy
+            return extender
+
+        yield start
