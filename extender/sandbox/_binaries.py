@@ -39,12 +39,22 @@ def _require(module: str) -> None:
 
 
 def _installed(version: str) -> Path:
-    import fcntl  # Not on Windows, which should get as far as the message above.
-
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise SandboxError(f"{version!r} is not a Kubernetes version, such as {DEFAULT_VERSION}")
+    specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}", "etcd"]
+    remedy = (
+        "choose another with EXTENDER_KUBERNETES_VERSION, "
+        "or point KUBEBUILDER_ASSETS at your own binaries"
+    )
+    return install("Kubernetes", version, specs, remedy)
+
+
+def install(name: str, version: str, specs: list[str], remedy: str) -> Path:
+    """The prefix that holds these conda-forge packages, which are installed on first use."""
+    import fcntl  # Not on Windows, which should get as far as the message above.
+
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kube-extender"
-    prefix = cache / f"kubernetes-{version}"
+    prefix = cache / f"{name.lower()}-{version}"
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -53,25 +63,22 @@ def _installed(version: str) -> Path:
     with (cache / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():  # Whoever held the lock may have been installing the same.
-            print(f"Installing Kubernetes {version} from conda-forge in {prefix}", file=sys.stderr)
+            print(f"Installing {name} {version} from conda-forge in {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-                thread.submit(asyncio.run, _install(version, prefix)).result()
+                installing = _install(f"{name} {version}", specs, prefix, remedy)
+                thread.submit(asyncio.run, installing).result()
             complete.touch()
     return prefix
 
 
-async def _install(version: str, prefix: Path) -> None:
+async def _install(what: str, specs: list[str], prefix: Path, remedy: str) -> None:
     import rattler
 
-    specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}", "etcd"]
     try:
         machine = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's exceptions share no other base class.
         cause = " ".join(str(error).split())
-        raise SandboxError(
-            f"cannot install Kubernetes {version} from conda-forge ({cause}): choose another with "
-            "EXTENDER_KUBERNETES_VERSION, or point KUBEBUILDER_ASSETS at your own binaries"
-        ) from error
+        raise SandboxError(f"cannot install {what} from conda-forge ({cause}): {remedy}") from error
