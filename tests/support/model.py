@@ -1,0 +1,79 @@
+"""A cache and its rules with no API server, for the tests that reach below `extender.testing`."""
+
+import functools
+import json
+
+import msgspec
+
+from extender._cache.cluster import ClusterCache
+from extender._framework.evaluator import Evaluator
+from extender._framework.policy import parse_policy
+from extender._framework.registry import load_plugins
+from extender._kube.events import EventRecorder
+from extender._model.metadata import decode_metadata
+from extender._model.node import decode_node
+from extender._model.pod import decode_pod
+from extender._plugins import BUILT_IN
+from extender._scheduling.verbs import Verbs
+from extender.sandbox import node, pod
+
+NOW = 1_800_000_000.0
+
+
+def make_pod(name, fields=None, **options):
+    """`options` are the manifest builder's, and `fields` replace those of the decoded pod."""
+    decoded = decode_pod(json.dumps(pod(name, **options)).encode())
+    defaults = {"uid": name, "resource_version": "1", "created": NOW}
+    return msgspec.structs.replace(decoded, **defaults | (fields or {}))
+
+
+def make_node(name, **options):
+    return decode_node(json.dumps(node(name, **options)).encode())
+
+
+def make_metadata(name, **metadata):
+    return decode_metadata(json.dumps({"metadata": {"name": name, **metadata}}).encode())
+
+
+def make_policy(rules, plugins=()):
+    document = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
+    return _parse(json.dumps(document), tuple(plugins))
+
+
+@functools.cache
+def _parse(text, plugins):
+    return parse_policy(text, load_plugins([*BUILT_IN, *plugins]))
+
+
+class Recorder(EventRecorder):
+    def __init__(self):
+        self.recorded = []
+
+    def record(self, subject, severity, reason, message):
+        self.recorded.append((subject.name, reason, message))
+
+
+class World:
+    def __init__(self, rules=(), nodes=(), pods=(), plugins=(), start=True):
+        self.now = NOW
+        self.events = Recorder()
+        self.cache = ClusterCache(self.events)
+        self.evaluator = Evaluator(self.cache, lambda: self.now)
+        self.verbs = Verbs(self.evaluator, self.events)
+        self.evaluator.apply(make_policy(list(rules), plugins))
+        for each in nodes:
+            self.cache.on_node(None, each)
+        self.add(*pods)
+        if start:
+            list(self.cache.start())
+
+    def add(self, *pods):
+        for each in pods:
+            self.cache.on_pod(None, each)
+
+    def filter(self, pod, names=None):
+        names = names or list(self.cache.nodes)
+        return list(self.verbs.filter(pod, names, self.cache.slots.of(names)).select(names))
+
+    def scores(self, pod):
+        return {name: self.evaluator.score(pod, each) for name, each in self.cache.nodes.items()}

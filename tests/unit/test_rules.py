@@ -1,0 +1,151 @@
+"""What every rule gets from the framework, whatever its plugin."""
+
+import pytest
+
+from extender import Owner, Plugin
+from extender._framework.evaluator import DRAINING_NODE
+from tests.support.model import NOW, World, make_metadata, make_node, make_pod
+
+CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}}
+
+
+def a_full_and_b_empty(*rules, **options):
+    return World(rules, [make_node("a"), make_node("b")], [make_pod("old", node="a")], **options)
+
+
+@pytest.mark.parametrize(
+    ("mode", "feasible", "scores"),
+    [
+        ("enforce", ["b"], {"a": 0, "b": 10}),
+        ("prefer", ["a", "b"], {"a": 0, "b": 10}),
+        ("audit", ["a", "b"], {"a": 0, "b": 0}),
+    ],
+)
+def test_modes(mode, feasible, scores):
+    world = a_full_and_b_empty(CAP | {"mode": mode})
+    assert world.filter(make_pod("new")) == feasible
+    assert world.scores(make_pod("new")) == scores
+
+
+def test_scores_are_the_weighted_mean_of_the_rules():
+    throttle = {"name": "t", "plugin": "StartupThrottle", "weight": 3, "args": {"max": 5}}
+    world = a_full_and_b_empty(CAP | {"mode": "prefer"}, throttle)
+    assert world.scores(make_pod("new")) == {"a": 6, "b": 10}  # (0 + 3 * 80) / 4
+    assert world.verbs.prioritize(make_pod("new"), world.cache.slots.of("ab")).tolist() == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("expression", "matches"),
+    [
+        ({"key": "app", "operator": "In", "values": ["web"]}, True),
+        ({"key": "app", "operator": "NotIn", "values": ["web"]}, False),
+        ({"key": "other", "operator": "NotIn", "values": ["web"]}, True),
+        ({"key": "app", "operator": "Exists"}, True),
+        ({"key": "app", "operator": "DoesNotExist"}, False),
+    ],
+)
+def test_a_rule_governs_only_the_pods_it_selects(expression, matches):
+    match = {"podSelector": {"matchExpressions": [expression]}}
+    world = World([CAP | {"match": match, "args": {"max": 0}}], [make_node("a")])
+    assert world.filter(make_pod("p", labels={"app": "web"})) == ([] if matches else ["a"])
+
+
+def test_a_rule_governs_only_the_nodes_it_selects():
+    match = {"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "b"}}}
+    world = a_full_and_b_empty(CAP | {"match": match, "args": {"max": 0}})
+    assert world.filter(make_pod("new")) == ["a"]
+
+
+def test_a_namespace_matches_until_its_labels_are_known_not_to():
+    world = a_full_and_b_empty(CAP | {"match": {"namespaceSelector": {"matchLabels": {"a": "b"}}}})
+    shopper = make_pod("new", namespace="shop")
+    assert world.filter(shopper) == ["b"]
+    world.cache.on_namespace(None, make_metadata("default"))
+    assert world.filter(shopper) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"owner": Owner("DaemonSet", "agent", "1")},
+        {"priority_class_name": "system-node-critical"},
+        {"priority_class_name": "system-cluster-critical"},
+        {"priority_class_name": "vital"},
+    ],
+)
+def test_exempt_pods_are_counted_but_never_refused(fields):
+    world = a_full_and_b_empty(CAP)
+    vital = make_metadata("vital", annotations={"kube-extender/exempt": "true"})
+    world.cache.on_priority_class(None, vital)
+    world.cache.on_node(None, make_node("cordoned", unschedulable=True))
+    exempt = make_pod("exempt", fields)
+    assert world.filter(exempt, ["a", "b", "cordoned", "unknown"]) == ["a", "b", "cordoned"]
+    world.verbs.admit(exempt, "b")
+    assert world.filter(make_pod("ordinary")) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "reason"),
+    [
+        ("ToBeDeletedByClusterAutoscaler", "NoSchedule", DRAINING_NODE),
+        ("karpenter.sh/disrupted", "NoSchedule", DRAINING_NODE),
+        ("node.kubernetes.io/out-of-service", "NoExecute", DRAINING_NODE),
+        ("karpenter.sh/disrupted", "PreferNoSchedule", None),
+        ("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule", None),
+        ("dedicated", "NoSchedule", None),
+    ],
+)
+def test_a_draining_taint_refuses_the_pods_that_do_not_tolerate_it(key, effect, reason):
+    world = World(nodes=[make_node("a", taints=[{"key": key, "value": "v", "effect": effect}])])
+    tolerant = make_pod("t", tolerations=[{"key": key, "value": "v"}])
+    mistaken = make_pod("m", tolerations=[{"key": key, "value": "other"}])
+    assert world.evaluator.check(tolerant, "a") is None
+    assert world.evaluator.check(mistaken, "a") == reason
+
+
+def test_overdue_pods_are_let_through_one_per_node_at_a_time():
+    world = a_full_and_b_empty(CAP | {"maxWait": "10m", "args": {"max": 0}})
+    first, second = make_pod("first"), make_pod("second")
+    world.now = NOW + 599
+    assert world.filter(first) == []
+    world.now = NOW + 600
+    assert world.filter(first) == ["a", "b"]
+    assert world.verbs.admit(first, "a").overridden == ["cap (maxWait)"]
+    assert world.filter(second) == ["b"]
+    assert world.verbs.admit(second, "a") == "kube-extender rule cap: the group is at its cap"
+    world.now += 30
+    assert world.filter(second) == ["a", "b"]
+
+
+def test_a_reserved_pod_never_counts_against_itself():
+    world, pod = a_full_and_b_empty(CAP), make_pod("new")
+    world.verbs.admit(pod, "b")
+    assert world.filter(pod) == ["b"]
+    assert world.filter(make_pod("another")) == []
+
+
+class Chatty(Plugin):
+    calls = 0
+
+    def filter(self, pod, node):
+        self.calls += 1
+        return f"refusal number {self.calls}"
+
+
+def test_a_reason_that_keeps_changing_is_eventually_held_constant():
+    world = World([{"name": "c", "plugin": "Chatty"}], [make_node("a")], plugins=[Chatty])
+    reasons = [world.evaluator.check(make_pod("p"), "a") for _ in range(300)]
+    assert set(reasons[255:]) == {"kube-extender rule c: refused"}
+
+
+def test_an_unchanged_node_is_not_judged_again():
+    class Shaped(Chatty):
+        def shape(self, pod):
+            return ()
+
+    world = a_full_and_b_empty({"name": "s", "plugin": "Shaped"}, plugins=[Shaped])
+    plugin, slots = world.evaluator.rules[0].host.plugin, world.cache.slots.of("ab")
+    world.evaluator.filter(make_pod("p"), slots)
+    world.add(make_pod("q", node="b"))
+    world.evaluator.filter(make_pod("r"), slots)
+    assert plugin.calls == 3

@@ -1,0 +1,86 @@
+from msgspec.structs import replace
+
+from extender._scheduling.waker import Waker
+from tests.support.model import NOW, World, make_node, make_pod
+
+CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}
+BLAME = "0/1 nodes are available: 1 kube-extender rule cap: the group is at its cap."
+
+
+class Line(World):
+    """Pods that wait for node a, which `occupant` fills."""
+
+    def __init__(self, *waiting):
+        self.occupant = make_pod("occupant", node="a")
+        super().__init__([CAP], [make_node("a")], [self.occupant])
+        self.waker, self.touched = Waker(self.verbs, self), []
+        for pod in waiting:
+            assert self.filter(pod) == []
+            self.add(replace(pod, scheduling_message=BLAME))
+
+    async def touch(self, pod, annotation):
+        self.touched.append(pod.name)
+        return pod
+
+    async def woken_after(self, seconds=0.5):
+        self.now, self.touched = self.now + seconds, []
+        await self.waker.wake(lambda: True)
+        assert not self.cache.reservations
+        return self.touched
+
+    def make_room(self):
+        self.cache.on_pod(self.occupant, None)
+
+
+def aged(count):
+    return [make_pod(f"p{index}", {"created": NOW + index}) for index in range(count)]
+
+
+async def test_one_slot_wakes_one_pod_by_priority_and_then_age():
+    line = Line(*reversed(aged(500)), make_pod("urgent", {"priority": 1, "created": NOW + 999}))
+    assert await line.woken_after() == []
+    line.make_room()
+    assert await line.woken_after() == ["urgent"]
+    assert await line.woken_after() == []
+    assert await line.woken_after(3) == ["p0"]  # the first never came back
+
+
+async def test_room_on_a_node_that_was_not_offered_wakes_nobody():
+    line = Line(*aged(1))
+    line.cache.on_node(None, make_node("tainted"))
+    assert await line.woken_after() == []
+
+
+async def test_a_node_that_kube_scheduler_knew_first_wakes_the_pod_when_we_learn_of_it():
+    line, pod = Line(), make_pod("p")
+    assert line.filter(pod, ["a", "new"]) == []
+    line.cache.on_node(None, make_node("new"))
+    assert await line.woken_after() == ["p"]
+
+
+async def test_a_new_process_finds_the_pods_that_its_predecessor_refused():
+    line = Line()
+    line.add(make_pod("ours", {"scheduling_message": BLAME}, labels={"group": "x"}))
+    line.add(make_pod("theirs", {"scheduling_message": "Insufficient cpu"}, labels={"group": "y"}))
+    assert await line.woken_after() == ["ours"]
+
+
+async def test_waking_widens_while_kube_scheduler_refuses_the_woken_pods_itself():
+    line, rounds = Line(*aged(60)), []
+    await line.woken_after()
+    line.make_room()
+    for _ in range(5):
+        rounds.append(len(woken := await line.woken_after()))
+        line.add(*(make_pod(name, {"scheduling_message": "Insufficient cpu"}) for name in woken))
+    assert rounds == [1, 3, 7, 15, 25]
+
+
+async def test_a_pod_that_is_deleted_or_bound_stops_waiting():
+    deleted, bound = aged(2)
+    line = Line(deleted, bound)
+    await line.woken_after()
+    line.cache.on_pod(deleted, None)
+    line.cache.on_pod(bound, replace(bound, node_name="elsewhere"))
+    line.make_room()
+    assert await line.woken_after() == []
+    assert line.verbs.waiting.by_uid == {}
