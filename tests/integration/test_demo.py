@@ -1,0 +1,48 @@
+"""`extender demo`, as a user runs it."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from extender.sandbox import wait_until
+
+
+def test_demo_tells_the_story_and_keeps_a_cluster_that_its_hints_work_on(tmp_path):
+    transcript = tmp_path / "transcript"
+    command = [sys.executable, "-m", "extender", "demo", "--keep"]
+    with transcript.open("w") as out, subprocess.Popen(command, stdout=out, cwd=tmp_path) as demo:
+
+        def printed(text):
+            assert demo.poll() is None, transcript.read_text()
+            return text in transcript.read_text()
+
+        try:
+            wait_until(lambda: printed("extender status"), "the hints", timeout=180)
+            story, hints = transcript.read_text().split("continues here.\n")
+            script = "\n".join(line for line in hints.splitlines() if re.match(r"  [a-z]", line))
+            shell = ["/bin/sh", "-ec", script]
+            played = subprocess.run(
+                shell, capture_output=True, text=True, env={"HOME": tmp_path, "PATH": ""}
+            )
+            assert played.returncode == 0, played.stderr
+            wait_until(lambda: printed('"Bound pod" pod="default/broker-4" node="worker-1"'))
+        finally:
+            demo.send_signal(signal.SIGINT)
+
+    assert demo.returncode == 0
+    assert not Path(re.search("KUBECONFIG=(.*)", hints)[1]).exists()
+    beats = [
+        '"Held request at the gate"',
+        '"Opened the gate"',
+        "broker-1 is on worker-2",
+        '"Parked orphan pod"',
+        '"Adopted orphan pod"',
+        "broker-3 is Pending",
+        "broker-3 is on worker-4",
+    ]
+    assert sorted(beats, key=story.index) == beats
+    unthrottled, throttled = map(int, re.findall(r"at most (\d+) starting", story))
+    assert unthrottled >= 10
+    assert throttled == 2
