@@ -43,15 +43,20 @@ class _Poller:
     async def run(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(self._feed._max_age):
-                    self._feed._set(await self._feed._fetch())
-                self._succeeded, self._error = time.monotonic(), ""
+                await self._poll()
             except Exception as error:
                 self._error = describe(error)
                 if self._failures.is_news(self._name, type(error).__name__):
                     log.warning("Failed to poll feed", feed=self._name, err=self._error)
             # A long interval must not keep the gate closed after a passing failure.
             await asyncio.sleep(min(self._feed._every, 5) if self._error else self._feed._every)
+
+    async def _poll(self) -> None:
+        async with asyncio.timeout(self._feed._max_age):
+            self._feed._set(await self._feed._fetch())
+        if self._error or self._succeeded is None:
+            log.info("Polled feed", feed=self._name)
+        self._succeeded, self._error = time.monotonic(), ""
 
 
 class FeedRunner:

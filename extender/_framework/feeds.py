@@ -4,12 +4,17 @@ A plugin declares one by assigning it to an attribute in `__init__`. A required 
 gate. An optional one silences its rule for as long as it is not current.
 """
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from extender._telemetry.logs import describe
+
 T = TypeVar("T")
+
+_DICT: Any = dict  # a default that leaves T to the annotation
 
 
 class Feed:
@@ -32,14 +37,14 @@ class WatchFeed(Feed, Mapping[str, T]):
         api_version: str,
         plural: str,
         *,
-        into: type[T] | Any = dict,
+        into: type[T] = _DICT,
         namespace: str = "",
         on_change: Callable[[T | None, T | None], Awaitable[None] | None] | None = None,
         required: bool = True,
     ) -> None:
         super().__init__(required)
         self._api_version, self._plural, self._namespace = api_version, plural, namespace
-        self._into = into
+        self._decoder = msgspec.json.Decoder(into)  # now, so that a bad type fails the policy
         self._on_change = on_change
         self._objects: dict[str, T] = {}
 
@@ -53,16 +58,18 @@ class WatchFeed(Feed, Mapping[str, T]):
         return len(self._objects)
 
     def _decode(self, data: bytes | msgspec.Raw) -> T:
-        value: T = msgspec.json.decode(data, type=self._into)
-        return value
+        try:
+            return self._decoder.decode(data)
+        except Exception as error:  # a type's own __post_init__ may raise anything
+            raise ValueError(describe(error)) from error
 
     async def _set(self, key: str, new: T | None) -> None:
         old = self._objects.pop(key, None)
         if new is not None:
             self._objects[key] = new
-        self._changed()
+        self._changed()  # now for the mapping, and again for what on_change makes of it
         try:
-            if self._on_change and (outcome := self._on_change(old, new)) is not None:
+            if self._on_change and inspect.isawaitable(outcome := self._on_change(old, new)):
                 await outcome
         finally:
             self._changed()

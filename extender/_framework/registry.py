@@ -10,11 +10,12 @@ from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import msgspec
 
 from extender._framework.args import Args
+from extender._framework.feeds import Feed
 from extender._framework.plugin import Plugin
 from extender._telemetry.logs import describe
 
@@ -54,9 +55,10 @@ def args_type(plugin: PluginClass) -> type[Args]:
     """The X of `Plugin[X]`, wherever it stands among the class's ancestors."""
     for ancestor in plugin.__mro__:
         for base in vars(ancestor).get("__orig_bases__", ()):
-            for argument in get_args(base):
-                if isinstance(argument, type):
-                    return argument
+            if issubclass(get_origin(base) or object, Plugin):  # not a generic mixin
+                for argument in get_args(base):
+                    if isinstance(argument, type):
+                        return argument
     return Args
 
 
@@ -106,6 +108,8 @@ def _check(plugin: PluginClass, origin: str) -> None:
             raise PluginError(
                 f"{subject}: {method} is async; make it a plain def, and fetch data with a feed"
             )
+    for name, _ in inspect.getmembers_static(plugin, lambda member: isinstance(member, Feed)):
+        raise PluginError(f"{subject}: the feed {name} would never run; assign it in __init__")
     if not issubclass(args_type(plugin), Args):
         raise PluginError(f"{subject}: its arguments must be a subclass of extender.Args")
     try:

@@ -1,0 +1,7 @@
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: cached-model
+  plugin: CachedModel
+  mode: prefer
+  args: {annotation: example.com/model}

@@ -1,0 +1,34 @@
+"""Custom resources, for feeds to read."""
+
+from extender.sandbox import wait_until
+
+
+def definition(group, kind, plural, *, version="v1", scope="Cluster", annotations=None):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "annotations": annotations},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+
+
+def install(api, crd):
+    """Create a CustomResourceDefinition, and wait until discovery has its group."""
+    api.create(crd)
+    wait_until(lambda: _has_group(api, crd["spec"]["group"]))
+
+
+def uninstall(api, crd):
+    api.delete("CustomResourceDefinition", crd["metadata"]["name"])
+    wait_until(lambda: not _has_group(api, crd["spec"]["group"]))
+
+
+def _has_group(api, name):
+    return any(group["name"] == name for group in api.request("GET", "/apis")["groups"])
