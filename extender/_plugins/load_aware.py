@@ -43,17 +43,18 @@ class LoadAware(Plugin[LoadAwareArgs]):
     def filter(self, pod: Pod, node: Node) -> str | None:
         for name, threshold in self.args.max.items():
             sample = self._sample(name, node)
-            if sample and self._load(name, node, sample) > threshold.of(
-                name, node.allocatable[name]
-            ):
+            ceiling = threshold.of(name, node.allocatable[name])
+            if sample and self._load(name, node, sample) > ceiling:
                 return f"{name} load is too high"
         return None
 
     def score(self, pod: Pod, node: Node) -> float:
-        return 100 - 100 * max(
+        # The mean, not the highest: memory is usually the higher, and would hide all cpu load.
+        shares = [
             self._load(name, node, self._sample(name, node)) / (node.allocatable[name] or 1)
             for name in self._resources
-        )
+        ]
+        return 100 - 100 * sum(shares) / len(shares)
 
     def figures(self, pod: Pod, node: Node) -> str:
         return ", ".join(self._describe(name, node) for name in self._resources)
@@ -67,15 +68,22 @@ class LoadAware(Plugin[LoadAwareArgs]):
 
     async def _fetch(self) -> Samples:
         if self.args.prometheus:
-            return await from_prometheus(self.args.prometheus)
-        return from_node_metrics(await self.list_objects("metrics.k8s.io/v1beta1", "nodes"))
+            samples = await from_prometheus(self.args.prometheus, self.args.max_sample_age)
+        else:
+            samples = from_node_metrics(await self.list_objects("metrics.k8s.io/v1beta1", "nodes"))
+        # A clock that runs ahead would make its samples seem to show the pods that came later.
+        now = self.now()
+        return {key: each._replace(time=min(each.time, now)) for key, each in samples.items()}
 
     def _sample(self, resource: str, node: Node) -> Sample | None:
         sample = self.samples.value.get((node.name, resource))
         return sample if sample and self.now() < sample.time + self.args.max_sample_age else None
 
     def _load(self, resource: Resource, node: Node, sample: Sample | None) -> float:
-        """What was measured, plus an estimate for each pod too new to show in it."""
+        """What was measured, plus an estimate for each pod too new to show in it.
+
+        Without a sample that is every pod, so a node is never taken for idle because it is silent.
+        """
         shown_until = sample.time - self.args.warm_up if sample else -math.inf
         return _measured(resource, node, sample) + sum(
             pod.requests[resource] or _DEFAULT_ESTIMATE[resource]

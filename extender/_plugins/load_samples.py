@@ -2,6 +2,7 @@
 
 import math
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import aiohttp
@@ -26,6 +27,12 @@ class Prometheus(Args):
     url: Annotated[str, Meta(pattern="^https?://")]
     queries: Annotated[dict[Resource, str], Meta(min_length=1)]
     node_label: str = "node"
+    timestamp_query: str | None = None
+
+
+class _Point(NamedTuple):
+    value: float
+    time: float
 
 
 class _Series(msgspec.Struct):
@@ -33,12 +40,13 @@ class _Series(msgspec.Struct):
     value: tuple[float, str]
 
 
-class _Vector(msgspec.Struct):
-    result: list[_Series]
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: msgspec.Raw
 
 
 class _Answer(msgspec.Struct):
-    data: _Vector | None = None
+    data: _Data | None = None
     error: str = ""
 
 
@@ -55,25 +63,51 @@ def from_node_metrics(items: list[dict[str, Any]]) -> Samples:
     }
 
 
-async def from_prometheus(source: Prometheus) -> Samples:
-    samples: Samples = {}
+async def from_prometheus(source: Prometheus, max_age: float) -> Samples:
+    """A result bears the time of the query, however old the data that it was computed from.
+
+    So Prometheus is told to leave old data out, and `timestamp_query` can supply the true times.
+    """
+    timestamps = source.timestamp_query
     async with aiohttp.ClientSession() as session:
-        for resource, query in source.queries.items():
-            url = f"{source.url.rstrip('/')}/api/v1/query"
-            async with session.post(url, data={"query": query}) as response:
-                if response.content_type != "application/json":
-                    raise ValueError(f"Prometheus answered {response.status} {response.reason}")
-                answer = msgspec.json.decode(await response.read(), type=_Answer)
-            if answer.data is None:
-                raise ValueError(f"Prometheus refused the {resource} query: {answer.error}")
-            for series in answer.data.result:
-                if source.node_label not in series.metric:
-                    raise ValueError(
-                        f"the {resource} query's result has no label {source.node_label!r};"
-                        " set nodeLabel to the one that names the node"
-                    )
-                key, (time, value) = (series.metric[source.node_label], resource), series.value
-                if math.isfinite(usage := float(value)):
-                    highest = max(usage, samples[key].usage) if key in samples else usage
-                    samples[key] = Sample(time, highest, relative=True)
-    return samples
+        ask = partial(_query, session, source, max_age)
+        # First, so that a scrape in between makes a sample seem older and not newer.
+        measured = await ask("timestamp", timestamps) if timestamps else None
+        samples: Samples = {
+            (node, resource): Sample(time, usage, relative=True)
+            for resource, query in source.queries.items()
+            for node, (usage, time) in (await ask(resource, query)).items()
+        }
+    if measured is None:
+        return samples
+    return {
+        (node, resource): sample._replace(time=measured[node].value)
+        for (node, resource), sample in samples.items()
+        if node in measured
+    }
+
+
+async def _query(
+    session: aiohttp.ClientSession, source: Prometheus, max_age: float, name: str, query: str
+) -> dict[str, _Point]:
+    """Each node's highest value."""
+    form = {"query": query, "lookback_delta": f"{math.ceil(max_age)}s"}
+    async with session.post(f"{source.url.rstrip('/')}/api/v1/query", data=form) as response:
+        if response.content_type != "application/json":
+            raise ValueError(f"Prometheus answered {response.status} {response.reason}")
+        answer = msgspec.json.decode(await response.read(), type=_Answer)
+    if answer.data is None:
+        raise ValueError(f"Prometheus refused the {name} query: {answer.error or response.status}")
+    if answer.data.result_type != "vector":
+        raise ValueError(f"the {name} query gives a {answer.data.result_type}, not a vector")
+    points: dict[str, _Point] = {}
+    for series in msgspec.json.decode(answer.data.result, type=list[_Series]):
+        if (node := series.metric.get(source.node_label)) is None:
+            raise ValueError(
+                f"the {name} query's result has no label {source.node_label!r};"
+                " set nodeLabel to the one that names the node"
+            )
+        time, text = series.value
+        if math.isfinite((point := _Point(float(text), time)).value):
+            points[node] = max(point, points.get(node, point))
+    return points

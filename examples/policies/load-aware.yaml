@@ -1,0 +1,11 @@
+# Sends pods to the nodes that are least busy by measurement, and none to a node that is overloaded.
+# It reads metrics-server, for which the chart needs
+#   rbac.extraRules: [{apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}]
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: load
+  plugin: LoadAware
+  maxWait: 5m  # autoscalers add no node for a pod that only an extender refuses
+  args:
+    max: {cpu: 80%, memory: 90%}
