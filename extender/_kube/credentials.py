@@ -41,6 +41,8 @@ class Credentials:
                 loader = await config.load_kube_config(
                     source, client_configuration=configuration, persist_config=False
                 )
+            if not str(configuration.host).startswith(("https://", "http://")):
+                raise ValueError("its cluster has no server URL")
         except Exception as error:  # a malformed file raises whatever the loader trips over
             cause = " ".join((str(error) or describe(error)).split())
             raise CredentialsError(f"cannot load credentials from {source}: {cause}") from error
