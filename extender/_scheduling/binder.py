@@ -51,6 +51,8 @@ class Binder:
         self._in_flight = 0
         self._stopping = False
         self._failures = Folder(interval=60)
+        for result in RESULTS:  # a series must exist at 0 for rate() to see its first increase
+            metrics.BIND_ATTEMPTS.labels(result)
 
     def is_settled(self) -> bool:
         """Whether every Binding that we sent is known to be stored, or never to be."""
