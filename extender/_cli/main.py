@@ -4,8 +4,10 @@ import sys
 
 import click
 
+from extender._cli.check import check
 from extender._cli.demo import demo
 from extender._cli.explain import explain
+from extender._cli.policy_schema import policy_schema
 from extender._cli.scheduler_config import scheduler_config
 from extender._cli.serve import serve
 from extender._cli.status import status
@@ -18,8 +20,9 @@ def extender() -> None:
     """A Kubernetes scheduler extender that never answers from a view it cannot vouch for."""
 
 
-for command in serve, demo, status, explain:
+for command in serve, demo, status, explain, check:
     extender.add_command(command)
+extender.add_command(policy_schema, "policy-schema")
 extender.add_command(scheduler_config, "scheduler-config")
 
 

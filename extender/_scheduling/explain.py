@@ -34,13 +34,17 @@ def describe_rule(rule: Rule) -> dict[str, Any]:
     return {"name": rule.name, "plugin": plugin, "mode": rule.mode, "weight": rule.weight}
 
 
-def _note(rule: Rule, pod: Pod) -> str | None:
-    if not rule.host.matches(pod):
-        return "its match does not select the pod"
+def silence(rule: Rule) -> str | None:
     for name, feed in rule.feeds.items():
         if awaited := feed._awaited():
             return f"silenced by its feed {name}: {awaited}"
-    return "the pod has waited past maxWait" if rule.is_overdue(pod) else None
+    return None
+
+
+def _note(rule: Rule, pod: Pod) -> str | None:
+    if not rule.host.matches(pod):
+        return "its match does not select the pod"
+    return silence(rule) or ("the pod has waited past maxWait" if rule.is_overdue(pod) else None)
 
 
 def _on_node(evaluator: Evaluator, rules: list[Rule], pod: Pod, node: Node) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""The report of `extender check --live`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from extender._cli.breaches import Breach, Findings, find_breaches
+from extender._cli.terminal import Cell, Row, plural, say, section, table
+from extender._framework.evaluator import Evaluator
+from extender._scheduling.explain import describe_rule, silence
+
+_MAX_BREACHES = 10
+_MAX_NAMES = 4
+
+
+def live_report(evaluator: Evaluator) -> dict[str, Any]:
+    cache = evaluator.cache
+    serving = [node for node in cache.nodes.values() if not node.draining]
+    return {
+        "nodes": len(serving),
+        "pods": sum(len(node.pods) for node in serving),
+        "drainingNodes": len(cache.nodes) - len(serving),
+        "rejected": [{"node": name, "error": why} for name, why in sorted(cache.rejected.items())],
+        "rules": [_describe_findings(findings) for findings in find_breaches(evaluator)],
+    }
+
+
+def _describe_findings(findings: Findings) -> dict[str, Any]:
+    return describe_rule(findings.rule) | {
+        "note": silence(findings.rule),
+        "podsJudged": findings.judged,
+        "breaches": [_describe_breach(breach) for breach in findings.breaches],
+    }
+
+
+def _describe_breach(breach: Breach) -> dict[str, Any]:
+    return {
+        "reason": breach.reason,
+        "figures": breach.figures,
+        "nodes": sorted({pod.node_name for pod in breach.pods}),
+        "pods": [pod.key for pod in breach.pods],
+    }
+
+
+def print_report(report: dict[str, Any]) -> None:
+    draining = report["drainingNodes"]
+    say(
+        f"The cluster has {plural(report['pods'], 'pod')} on {plural(report['nodes'], 'node')}"
+        + (f", besides {plural(draining, 'draining node')}." if draining else ".")
+    )
+    section(["RULE", "PLUGIN", "MODE", "TODAY"], [_summary(rule) for rule in report["rules"]])
+    for rule in report["rules"]:
+        for breach in rule["breaches"][:_MAX_BREACHES]:
+            _print_breach(rule["name"], breach)
+        if (more := len(rule["breaches"]) - _MAX_BREACHES) > 0:
+            say()
+            say(f"... and {more:,} more for rule {rule['name']}; -o json has them all")
+    rejected = [[each["node"], each["error"]] for each in report["rejected"]]
+    section(["REJECTED NODE", "ERROR"], rejected[:_MAX_BREACHES], len(rejected) - _MAX_BREACHES)
+    if any(rule["breaches"] for rule in report["rules"]):
+        say()
+        say("Figures are those that the first pod named would meet if it arrived now.")
+        say("A rule evicts nothing: it judges only the pods that are scheduled from now on.")
+
+
+def _summary(rule: dict[str, Any]) -> Row:
+    judged, breaches = plural(rule["podsJudged"], "pod"), rule["breaches"]
+    if rule["note"]:
+        result = Cell(f"not tried: {rule['note']}", "yellow")
+    elif breaches:
+        pods = sum(len(breach["pods"]) for breach in breaches)
+        nodes = len({node for breach in breaches for node in breach["nodes"]})
+        result = Cell(f"broken by {pods:,} of {judged}, on {plural(nodes, 'node')}", "red")
+    elif rule["podsJudged"]:
+        result = Cell(f"holds for {judged}", "green")
+    else:
+        result = Cell("matches no placed pod", "yellow")
+    return [rule["name"], rule["plugin"], rule["mode"], result]
+
+
+def _print_breach(rule: str, breach: dict[str, Any]) -> None:
+    say()
+    say(Cell(f"Rule {rule}: {breach['reason']}", bold=True))
+    rows = [["Nodes:", _some(breach["nodes"])], ["Pods:", _some(breach["pods"])]]
+    table([*rows, ["Figures:", breach["figures"] or "<none>"]], indent=2)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")
