@@ -1,0 +1,130 @@
+import json
+
+from extender.sandbox import node, pod, wait_until
+from tests.support.commands import error_of, output_of, words
+from tests.support.scenes import ONE_PER_NODE, broker, wait_for_refusal, wait_for_status
+
+FIT = {"name": "fit", "plugin": "ResourceFit"}
+ECHO = """
+from extender import Plugin
+
+class Echo(Plugin):
+    def filter(self, pod, node):
+        return pod.annotations["text"]
+
+    def figures(self, pod, node):
+        return pod.annotations["text"]
+"""
+
+
+def explain(extender, name, *flags):
+    return output_of("explain", f"default/{name}", "--server", extender.url, *flags)
+
+
+def test_a_pending_pod_is_explained_by_rule_and_node(sandbox, api, serve):
+    api.create_all([node("a"), node("b"), node("leaving", unschedulable=True)])
+    api.create_all([broker("first", "a", requests={"cpu": 2}), broker("second", "b")])
+    extender = serve(policy=[*ONE_PER_NODE, FIT])
+    sandbox.start_scheduler(extender)
+    api.create(broker("third", requests={"cpu": 1}))
+    wait_for_refusal(api, "third")
+    wait_until(lambda: extender.explain("third")["schedulingMessage"])
+
+    text = explain(extender, "third")
+
+    assert text.startswith("default/third is pending: the extender refuses 3 of 3 nodes.\n")
+    for expected in (
+        "one-broker GroupCap enforce refuses 2 of 3 nodes",
+        "Refused on 2 nodes by rule one-broker: the group is at its cap",
+        "a, score 4/10 one-broker refuse 0/100 1 of 1 pods fit pass 81/100 cpu requests 2 + 1 of 8",
+        "Refused on 1 node: node is draining",
+        "kube-scheduler's own filters (taints, affinity, volumes...) are not included",
+        "Its last attempt: 0/3 nodes are available",
+    ):
+        assert expected in words(text)
+    assert max(map(len, text.splitlines())) <= 80
+    assert json.loads(explain(extender, "third", "-o", "json")) == extender.explain("third")
+
+    api.create(node("tainted", taints=[{"key": "gpu", "effect": "NoSchedule"}]))
+    wait_for_status(extender, nodes=3)
+    text = words(explain(extender, "third"))
+    assert "the extender accepts 1 of 4 nodes" in text
+    assert "kube-scheduler's own filters exclude the nodes accepted below" in text
+
+
+def test_bound_exempt_unknown_and_foreign_pods_are_told_apart(api, proxy, serve):
+    api.create(node("a"))
+    api.create_all([broker("bound", "a"), broker("lost", "missing")])
+    api.create(broker("critical", priorityClassName="system-cluster-critical"))
+    api.create(broker("foreign", scheduler="default-scheduler"))
+    web = api.create(pod("web"))
+    extender = serve(policy=ONE_PER_NODE)
+    assert "No scheduler has called this replica yet" in words(explain(extender, "foreign"))
+    with proxy.hold_events("pods"):
+        assert extender.bind(web, "a") is None
+        assert explain(extender, "web").startswith("default/web is being bound to a.")
+
+    bound = words(explain(extender, "bound"))
+    assert bound.startswith("default/bound is bound to a.")
+    assert "a (its node), score 10/10 one-broker pass 100/100 0 of 1 pods" in bound
+    assert "the pod is an orphan" in words(explain(extender, "lost"))
+    exempt = words(explain(extender, "critical"))
+    assert "because its PriorityClass system-cluster-critical is exempt" in exempt
+    assert "Accepted on 1 node a, score 0/10 one-broker would refuse" in exempt
+    foreign = words(explain(extender, "foreign"))
+    assert "meant for another scheduler. Its schedulerName is default-scheduler" in foreign
+    unknown = error_of("explain", "default/nobody", "--server", extender.url)
+    assert "pod default/nobody does not exist" in unknown
+
+
+def test_a_large_cluster_is_grouped_by_reason(api, serve):
+    api.create_all(node(f"n-{i:02}", cpu=1 if i < 10 else 8) for i in range(60))
+    api.create_all(broker(f"broker-{i}", f"n-{i}") for i in range(10, 55))
+    api.create(broker("next", requests={"cpu": 2}))
+    extender = serve(policy=[*ONE_PER_NODE, FIT])
+
+    text = explain(extender, "next")
+
+    assert [line for line in text.splitlines() if line.startswith(("Accepted", "Refused"))] == [
+        "Accepted on 5 nodes",
+        "Refused on 45 nodes by rule one-broker: the group is at its cap",
+        "Refused on 10 nodes by rule fit: insufficient cpu",
+    ]
+    assert text.count(", score ") == 6
+    assert "... and 43 more" in text
+    assert explain(extender, "next", "--all-nodes").count(", score ") == 60
+    chosen = explain(extender, "next", "--node", "n-33")
+    assert (chosen.count(", score "), chosen.count("n-33, score ")) == (1, 1)
+    missing = error_of("explain", "default/next", "--server", extender.url, "--node", "n-99")
+    assert "node 'n-99' is not known" in missing
+
+
+def test_explaining_changes_nothing(api, proxy, serve):
+    api.create(node("a"))
+    api.create(broker("first", "a"))
+    second = api.create(broker("second"))
+    extender = serve("-v", policy=ONE_PER_NODE)
+    extender.wait_for_log("Opened the gate")
+    status, log = extender.status(pods=True), extender.log
+
+    for name in "first", "second":
+        explain(extender, name)
+
+    assert (extender.status(pods=True), extender.log) == (status, log)
+    assert extender.metric("extender_refusals_total") == 0
+    assert extender.explain("second")["otherScheduler"] is None
+    assert {request.verb for request in proxy.requests()} == {"list", "watch"}
+    assert extender.feasible(second, ["a"]) == []
+
+
+def test_a_pod_authors_text_is_shown_literally(api, serve, tmp_path):
+    (plugin := tmp_path / "echo.py").write_text(ECHO)
+    api.create(node("a"))
+    api.create(pod("web", annotations={"text": "[red]x[/]\x1b[2J\x9b\u202e\nAccepted"}))
+    extender = serve("--plugin", plugin, policy=[{"name": "echo", "plugin": "Echo"}])
+
+    text = explain(extender, "web")
+
+    assert r"[red]x[/]\x1b[2J\x9b\u202e\nAccepted" in text
+    for printed in text, explain(extender, "web", "-o", "json"):
+        assert printed.replace("\n", "").isprintable()
