@@ -10,8 +10,6 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from extender._telemetry.logs import describe
-
 T = TypeVar("T")
 
 _DICT: Any = dict  # a default that leaves T to the annotation
@@ -61,7 +59,7 @@ class WatchFeed(Feed, Mapping[str, T]):
         try:
             return self._decoder.decode(data)
         except Exception as error:  # a type's own __post_init__ may raise anything
-            raise ValueError(describe(error)) from error
+            raise ValueError(f"{type(error).__name__}: {error}") from error
 
     async def _set(self, key: str, new: T | None) -> None:
         old = self._objects.pop(key, None)
