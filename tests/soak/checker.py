@@ -1,0 +1,167 @@
+"""The five properties. Nothing here is imported from the extender: it counts for itself.
+
+Each check returns what it found wrong, as sentences.
+"""
+
+from collections import Counter, defaultdict
+from statistics import median
+
+# Faults stop all scheduling for a while, so this is long. kube-scheduler's own retry of a
+# forgotten pod takes five minutes, and cannot hide one.
+MAX_WAIT_WITH_ROOM = 150
+MAX_GROWTH_MIB = 4
+
+
+class Cluster:
+    """The cluster at one revision of its history."""
+
+    def __init__(self):
+        self.pods, self.nodes = {}, {}
+        self.plans = []  # each with the time at which it was published
+        self._counts = defaultdict(Counter)  # by role and group, then by node
+
+    @classmethod
+    def after(cls, history):
+        cluster = cls()
+        for change in history:
+            cluster.apply(change)
+        return cluster
+
+    def apply(self, change):
+        if change.kind == "Plan":
+            self.plans.append((change.time, change.state))
+            return
+        objects = self.pods if change.kind == "Pod" else self.nodes
+        old = objects.pop(change.name, None)
+        if change.state:
+            objects[change.name] = change.state
+        if change.kind == "Pod":
+            for pod, step in (old, -1), (change.state, 1):
+                if pod and pod.node:
+                    self._counts[pod.role, pod.group][pod.node] += step
+
+    def binds(self, change):
+        """Whether this change, not yet applied, is a pending pod getting its node."""
+        old = self.pods.get(change.name) if change.kind == "Pod" else None
+        return bool(old and not old.node and change.state and change.state.node)
+
+    def count(self, pod, node, cap):
+        counts = self._counts[pod.role, pod.group]
+        if not cap.per_zone:
+            return counts[node]
+        zone = self.nodes[node].zone
+        return sum(counts[name] for name, other in self.nodes.items() if other.zone == zone)
+
+    def loosest_cap(self, pod, since):
+        """Of the plans that have been current at any time since then."""
+        caps = []
+        for published, plan in reversed(self.plans):
+            caps.append(plan.caps.get(pod.role))
+            if published <= since:
+                break
+        return None if None in caps else max(caps)
+
+    def has_room(self, pod):
+        if not self.plans:
+            return False
+        cap = self.plans[-1][1].caps.get(pod.role)
+        return any(
+            cap is None or self.count(pod, name, cap) < cap.max
+            for name, node in self.nodes.items()
+            if not node.cordoned and (node.zone or not (cap and cap.per_zone))
+        )
+
+    def pending_with_room(self):
+        return [name for name, pod in self.pods.items() if not pod.node and self.has_room(pod)]
+
+
+def bind_counts(history):
+    """All binds, and those that took the last slot under a cap: the ones that put it to a test."""
+    cluster, binds, last_slots = Cluster(), 0, 0
+    for change in history:
+        if cluster.binds(change):
+            binds += 1
+            if cap := cluster.loosest_cap(pod := change.state, change.time):
+                last_slots += cluster.count(pod, pod.node, cap) + 1 == cap.max
+        cluster.apply(change)
+    return binds, last_slots
+
+
+def broken_caps(history, max_staleness):
+    """A bind is judged after its pod was created, by a plan read at most `max_staleness` before."""
+    cluster, broken = Cluster(), []
+    for change in history:
+        if cluster.binds(change):
+            pod = change.state
+            cap = cluster.loosest_cap(pod, since=pod.created - max_staleness)
+            if cap and (count := cluster.count(pod, pod.node, cap)) >= cap.max:
+                broken.append(
+                    f"revision {change.revision}: {change.name} was bound to {pod.node}, "
+                    f"where its group had {count} of {cap.max}"
+                )
+        cluster.apply(change)
+    return broken
+
+
+def waits_with_room(history):
+    """For each pod, the longest time for which it was pending and had room without a break."""
+    cluster, longest, since = Cluster(), Counter(), {}
+    for change in history:
+        for name, start in since.items():
+            longest[name] = max(longest[name], change.time - start)
+        cluster.apply(change)
+        room, waiting = {}, {}
+        for name, pod in cluster.pods.items():
+            if not pod.node:
+                if (key := (pod.role, pod.group)) not in room:
+                    room[key] = cluster.has_room(pod)
+                if room[key]:
+                    waiting[name] = since.get(name, change.time)
+        since = waiting
+    return longest
+
+
+def stranded_pods(history, waits):
+    return [
+        f"{name} was pending with room for {seconds:.0f}s"
+        for name, seconds in waits.items()
+        if seconds > MAX_WAIT_WITH_ROOM
+    ] + [f"{name} has room and is pending" for name in Cluster.after(history).pending_with_room()]
+
+
+def cache_differences(status, pods, nodes, plan):
+    """Compares one replica's /status?pods=true with fresh lists."""
+    bound = {name: pod for name, pod in pods.items() if pod.node}
+    listed = {
+        "placements": {n: sorted(p.uid for p in bound.values() if p.node == n) for n in nodes},
+        "orphans": {f"default/{n}": p.node for n, p in bound.items() if p.node not in nodes},
+        "draining": {name: True for name, node in nodes.items() if node.cordoned},
+        "plan": {"version": plan.version},
+    }
+    cached = {
+        "placements": {node: sorted(uids) for node, uids in status["placements"].items()},
+        "orphans": {each["pod"]: each["node"] for each in status["orphans"]},
+        "draining": {each["node"]: True for each in status["draining"]},
+        "plan": {"version": status["planVersion"]},
+    }
+    return [
+        f"{part}[{key}] is {cached[part].get(key)}, but the list has {listed[part].get(key)}"
+        for part in listed
+        for key in sorted(listed[part].keys() | cached[part].keys())
+        if listed[part].get(key) != cached[part].get(key)
+    ]
+
+
+def leaked_reservations(status):
+    return [f"{each['pod']} is still reserved on {each['node']}" for each in status["reserved"]]
+
+
+def memory_levels(samples):
+    """The medians of the second and the last quarter. The first is the warm-up."""
+    quarter = max(1, len(samples) // 4)
+    return median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+
+
+def memory_growth(samples):
+    early, late = memory_levels(samples)
+    return [f"it grew from {early:.1f} to {late:.1f} MiB"] if late - early > MAX_GROWTH_MIB else []

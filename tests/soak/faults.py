@@ -1,0 +1,169 @@
+"""The faults. Each runs in its own thread, draws from its own generator, and cleans up."""
+
+import signal
+import threading
+import time
+from contextlib import ExitStack
+
+from extender.sandbox import wait_until
+from tests.soak.deployment import MAX_STALENESS
+from tests.soak.workload import WORKER_CAPS, rules
+from tests.support.replicas import edit_policy
+
+PATIENCE = 180
+_BINDING = ("create", "pods/binding")
+_WATCHED = ("pods", "pods", "pods", "nodes", "configmaps")
+
+# How often each comes in a round. Those that stop all scheduling come once.
+WEIGHTS = {
+    "kill_extender": 1,
+    "terminate_extender": 1,
+    "pause_extender": 1,
+    "kill_scheduler": 1,
+    "pause_scheduler": 1,
+    "restart_api_server": 1,
+    "fail_over_to_lagging_standby": 2,
+    "shut_leaders_gate": 1,
+    "expire_watches": 4,
+    "throttle": 3,
+    "delay_watches": 4,
+    "silence_watches": 2,
+    "lose_bind_replies": 4,
+    "delay_binding": 3,
+    "edit_policy": 3,
+    "break_policy": 2,
+}
+
+
+def schedule(random):
+    """Every kind once, so that the shortest run has them all; then shuffled rounds for ever."""
+    names = list(WEIGHTS)
+    while True:
+        yield from random.sample(names, len(names))
+        names = [name for name, weight in WEIGHTS.items() for _ in range(weight)]
+
+
+class Faults:
+    def __init__(self, sandbox, api, replicas):
+        self._sandbox, self._api, self._replicas = sandbox, api, replicas
+        # The other extender is never ended, so that its memory has the whole run to grow in.
+        self._mortal = replicas[0].extender
+        self._api_server = threading.Lock()
+
+    def kill_extender(self, random):
+        self._end(self._mortal, signal.SIGKILL)
+
+    def terminate_extender(self, random):
+        self._end(self._mortal, signal.SIGTERM)
+
+    def pause_extender(self, random):
+        """For longer than the Lease lasts, half of the time."""
+        self._pause(self._leader().extender, random.choice([2, 14]))
+
+    def kill_scheduler(self, random):
+        self._end(self._leader().scheduler, signal.SIGKILL)
+
+    def pause_scheduler(self, random):
+        """A leader that wakes up deposed goes on calling its extender until it notices."""
+        self._pause(self._leader().scheduler, random.choice([2, 8]))
+
+    def restart_api_server(self, random):
+        with self._api_server:
+            self._sandbox.api_server.restart().wait_ready(PATIENCE)
+
+    def fail_over_to_lagging_standby(self, random):
+        leader = self._leader()
+        [standby] = (each for each in self._replicas if each is not leader)
+        with standby.proxy.hold_events("pods"):
+            time.sleep(random.uniform(0.5, 1))
+            leader.scheduler.send_signal(signal.SIGTERM)
+            time.sleep(MAX_STALENESS - 3)
+
+    def shut_leaders_gate(self, random):
+        """It lasts until the leadership has moved, so without giving way the run would stall."""
+        leader = self._leader()
+        with leader.proxy.fail("list", "nodes", 503), leader.proxy.expire_watches("nodes"):
+            leader.proxy.cut_watches("nodes")
+            wait_until(lambda: not leader.leads, "giving way", timeout=PATIENCE, interval=0.5)
+
+    def expire_watches(self, random):
+        """Events are lost, and the reconnect finds its resourceVersion compacted."""
+        proxy, resource = random.choice(self._replicas).proxy, random.choice(_WATCHED)
+        with proxy.hold_events(resource):
+            time.sleep(random.uniform(0, 1))
+            expired = proxy.expire_watches(resource, times=1)
+            proxy.cut_watches(resource)
+        with expired:
+            _wait_for_hit(expired)
+
+    def throttle(self, random):
+        with random.choice(self._replicas).proxy.fail("*", "*", 429, retry_after=1) as throttled:
+            _wait_for_hit(throttled)
+            time.sleep(random.uniform(0.2, 2))
+
+    def delay_watches(self, random):
+        resource, lag = random.choice(_WATCHED), random.uniform(0.2, 2)
+        with self._on_both(lambda proxy: proxy.lag_events(resource, lag)):
+            time.sleep(random.uniform(2, 5))
+
+    def silence_watches(self, random):
+        """Either the open sockets only, or their successors too, until the gate has closed."""
+        proxy, resource = random.choice(self._replicas).proxy, random.choice(_WATCHED)
+        proxy.silence_watches(resource)
+        if random.random() < 0.5:
+            with proxy.hold_events(resource):
+                time.sleep(MAX_STALENESS + 1)
+
+    def lose_bind_replies(self, random):
+        """The Binding is stored. Its reply is dropped, is an error, or never comes."""
+        lose = random.choice(
+            [
+                lambda proxy: proxy.drop_reply(*_BINDING, times=5),
+                lambda proxy: proxy.fail(*_BINDING, 500, stored=True, times=5),
+                lambda proxy: proxy.hold_reply(*_BINDING, times=5),
+            ]
+        )
+        self._hit_bindings(lose, seconds=6)
+
+    def delay_binding(self, random):
+        """It reaches the API server just before, or well after, its sender has given up."""
+        self._hit_bindings(lambda proxy: proxy.hold(*_BINDING, times=3), random.uniform(4, 8))
+
+    def edit_policy(self, random):
+        edited = rules(random.choice(WORKER_CAPS))
+        edited[-1]["weight"] = random.randint(1, 10)
+        edit_policy(self._api, edited)
+
+    def break_policy(self, random):
+        """Were any of it applied, the brokers would have no cap. It stays until the next edit."""
+        edit_policy(self._api, [{"name": "typo", "plugin": "GroupCup"}, rules(1)[-1]])
+
+    def _leader(self):
+        def find():
+            return next((each for each in self._replicas if each.leads), None)
+
+        return wait_until(find, "a leader", timeout=PATIENCE, interval=0.2)
+
+    def _end(self, process, number):
+        wait_until(lambda: process.running, "a restart", timeout=PATIENCE)
+        process.send_signal(number)
+
+    def _pause(self, process, seconds):
+        self._end(process, signal.SIGSTOP)
+        time.sleep(seconds)
+        process.send_signal(signal.SIGCONT)
+
+    def _on_both(self, inject):
+        stack = ExitStack()
+        for replica in self._replicas:
+            stack.enter_context(inject(replica.proxy))
+        return stack
+
+    def _hit_bindings(self, inject, seconds):
+        with inject(self._replicas[0].proxy) as one, inject(self._replicas[1].proxy) as other:
+            _wait_for_hit(one, other)
+            time.sleep(seconds)
+
+
+def _wait_for_hit(*faults):
+    wait_until(lambda: any(each.hits for each in faults), "a request to fail", timeout=PATIENCE)

@@ -1,0 +1,132 @@
+"""Every change to the pods, the nodes and the plan, as the API server tells it."""
+
+import threading
+import time
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+import yaml
+
+from tests.support.replicas import PLAN
+
+ZONE = "topology.kubernetes.io/zone"
+
+
+class Pod(NamedTuple):
+    uid: str
+    role: str
+    group: str
+    created: float = 0
+    node: str | None = None
+    refused: bool = False
+
+
+class Node(NamedTuple):
+    zone: str | None = None
+    cordoned: bool = False
+
+
+class Cap(NamedTuple):
+    max: int
+    per_zone: bool = False
+
+
+class Plan(NamedTuple):
+    version: int
+    caps: dict[str, Cap]  # by the role that the rule matches
+
+
+class Change(NamedTuple):
+    revision: int  # one etcd stores all kinds, so this orders them all
+    time: float
+    kind: str
+    name: str
+    state: Pod | Node | Plan | None  # None if it is deleted or finished
+
+
+def _pod(item):
+    metadata, status = item["metadata"], item["status"]
+    if status["phase"] in ("Succeeded", "Failed"):
+        return None
+    return Pod(
+        metadata["uid"],
+        metadata["labels"]["role"],
+        metadata["labels"]["group"],
+        datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+        item["spec"].get("nodeName"),
+        any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+    )
+
+
+def _node(item):
+    return Node(item["metadata"]["labels"].get(ZONE), item["spec"].get("unschedulable", False))
+
+
+def _plan(item):
+    caps = {
+        rule["match"]["podSelector"]["matchLabels"]["role"]: Cap(
+            rule["args"]["max"], "topologyKey" in rule["args"]
+        )
+        for rule in yaml.safe_load(item["data"]["policy.yaml"])["rules"]
+        if rule["plugin"] == "GroupCap"
+    }
+    return Plan(int(item["data"]["version"]), caps)
+
+
+_KINDS = {
+    "Pod": ("/api/v1/pods?", _pod),
+    "Node": ("/api/v1/nodes?", _node),
+    "Plan": (f"/api/v1/configmaps?fieldSelector=metadata.name={PLAN}&", _plan),
+}
+
+
+class Recorder:
+    """Watches from an empty cluster on. It never relists, so a gap is an error and not a hole."""
+
+    def __init__(self, witness):
+        self._witness = witness
+        self._changes = []
+        self._current = {kind: {} for kind in _KINDS}
+        self._lock = threading.Lock()
+
+    def watches(self):
+        """One function for each kind, to run in a thread until the API server ends."""
+        start = self._witness.api.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
+        return [lambda kind=kind: self._watch(kind, start) for kind in _KINDS]
+
+    def current(self, kind):
+        with self._lock:
+            return dict(self._current[kind])
+
+    def history(self):
+        with self._lock:
+            return sorted(self._changes, key=lambda change: change.revision)
+
+    def fresh_list(self, kind):
+        path, parse = _KINDS[kind]
+        items = self._witness.api.request("GET", path)["items"]
+        return {item["metadata"]["name"]: state for item in items if (state := parse(item))}
+
+    def is_complete(self):
+        return all(self.current(kind) == self.fresh_list(kind) for kind in _KINDS)
+
+    def _watch(self, kind, revision):
+        path, parse = _KINDS[kind]
+        while True:
+            query = f"watch=true&allowWatchBookmarks=true&resourceVersion={revision}"
+            for event in map(msgspec.json.decode, self._witness.stream(path + query)):
+                if event["type"] == "ERROR":
+                    raise RuntimeError(f"the history of {kind} has a gap: {event['object']}")
+                metadata = event["object"]["metadata"]
+                revision = int(metadata["resourceVersion"])
+                if event["type"] != "BOOKMARK":
+                    state = None if event["type"] == "DELETED" else parse(event["object"])
+                    self._record(Change(revision, time.time(), kind, metadata["name"], state))
+
+    def _record(self, change):
+        with self._lock:
+            self._changes.append(change)
+            self._current[change.kind].pop(change.name, None)
+            if change.state:
+                self._current[change.kind][change.name] = change.state

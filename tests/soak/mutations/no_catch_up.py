@@ -1,0 +1,16 @@
+"""As a --plugin, this breaks the extender: a new holder of the Lease binds from the view it has."""
+
+from extender import Plugin
+from extender._scheduling.extender import Extender
+
+
+class NoCatchUp(Plugin):
+    """No rule names it, but a --plugin file must have one."""
+
+
+async def take_over(self, unreleased):
+    pass
+
+
+assert Extender._take_over  # after a rename, fail instead of patching nothing
+Extender._take_over = take_over

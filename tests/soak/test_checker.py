@@ -1,0 +1,109 @@
+"""The checker finds each kind of violation in a small history, and nothing in its lawful twin."""
+
+from tests.soak import checker
+from tests.soak.history import Cap, Change, Node, Plan, Pod
+
+STALENESS = 10
+
+
+def history(*steps):
+    """Each step is a time, a name and a state; the cluster starts with a cap of 1 and one node."""
+    steps = [(0, "plan", Plan(1, {"broker": Cap(1)})), (0, "node-a", Node("east")), *steps]
+    return [
+        Change(revision, time, name.split("-")[0].title(), name, state)
+        for revision, (time, name, state) in enumerate(steps, 1)
+    ]
+
+
+def pending(time, name, group=""):
+    return time, name, Pod(name, "broker", group, created=time)
+
+
+def bound(time, name, node="node-a", group=""):
+    created = pending(time, name, group)
+    return created, (time, name, created[2]._replace(node=node))
+
+
+def broken_caps(*steps):
+    return checker.broken_caps(history(*steps), STALENESS)
+
+
+def stranded(*steps):
+    changes = history(*steps)
+    return checker.stranded_pods(changes, checker.waits_with_room(changes))
+
+
+def test_bind_over_a_cap_is_found_even_if_the_occupant_leaves_right_after():
+    assert broken_caps(*bound(1, "pod-1"), *bound(2, "pod-2"), (2, "pod-1", None)) == [
+        "revision 6: pod-2 was bound to node-a, where its group had 1 of 1"
+    ]
+    assert not broken_caps(*bound(1, "pod-1"), (2, "pod-1", None), *bound(2, "pod-2"))
+    assert not broken_caps(*bound(1, "pod-1"), *bound(2, "pod-2", group="other"))
+
+
+def test_pod_on_a_recreated_node_still_counts():
+    recreated = (2, "node-a", None), (3, "node-a", Node())
+    assert broken_caps(*bound(1, "pod-1"), *recreated, *bound(4, "pod-2"))
+
+
+def test_zone_cap_counts_across_the_nodes_of_a_zone():
+    def second_pod_in(zone):
+        setting = (0, "plan", Plan(2, {"broker": Cap(1, True)})), (0, "node-b", Node(zone))
+        return broken_caps(*setting, *bound(20, "pod-1"), *bound(21, "pod-2", "node-b"))
+
+    assert second_pod_in("east")
+    assert not second_pod_in("west")
+
+
+def test_looser_plan_excuses_a_bind_only_while_a_replica_may_still_have_it():
+    plans = (1, "plan", Plan(2, {"broker": Cap(2)})), (2, "plan", Plan(3, {"broker": Cap(1)}))
+    assert not broken_caps(*plans, *bound(3, "pod-1"), *bound(11, "pod-2"))
+    assert broken_caps(*plans, *bound(3, "pod-1"), *bound(13, "pod-2"))
+
+
+def test_pod_left_pending_is_found_only_if_it_has_room():
+    full = *bound(1, "pod-1"), pending(2, "pod-2")
+    assert not stranded(*full)
+    assert not stranded(*full, (3, "node-b", Node(cordoned=True)))
+    assert stranded(*full, (3, "pod-1", None)) == ["pod-2 has room and is pending"]
+    assert stranded(*full, (3, "plan", Plan(2, {"broker": Cap(2)})))
+
+
+def test_long_wait_with_room_is_found_even_if_the_pod_is_bound_in_the_end():
+    def freed_at(time):
+        waiting = *bound(1, "pod-1"), pending(2, "pod-2")
+        return stranded(*waiting, (time, "pod-1", None), bound(303, "pod-2")[1])
+
+    assert freed_at(3) == ["pod-2 was pending with room for 300s"]
+    assert not freed_at(300)
+
+
+def test_each_difference_between_a_cache_and_the_list_is_found():
+    pods = {"web": Pod("uid", "", "", node="a"), "lost": Pod("other", "", "", node="gone")}
+    listed = pods, {"a": Node(cordoned=True)}, Plan(2, {})
+    status = {
+        "placements": {"a": ["uid"]},
+        "orphans": [{"pod": "default/lost", "node": "gone"}],
+        "draining": [{"node": "a"}],
+        "planVersion": 2,
+    }
+    assert not checker.cache_differences(status, *listed)
+    for wrong in (
+        {"placements": {"a": []}},
+        {"placements": {"a": ["uid", "uid"]}},
+        {"placements": {"a": ["uid"], "gone": []}},
+        {"orphans": []},
+        {"draining": []},
+        {"planVersion": 1},
+    ):
+        assert len(checker.cache_differences(status | wrong, *listed)) == 1
+
+
+def test_leftover_reservation_is_found():
+    status = {"reserved": [{"pod": "default/web", "node": "a"}]}
+    assert checker.leaked_reservations(status) == ["default/web is still reserved on a"]
+
+
+def test_steady_growth_of_memory_is_found_and_a_warm_up_is_not():
+    assert checker.memory_growth([100 + i / 5 for i in range(100)])
+    assert not checker.memory_growth([min(100 + i, 120) for i in range(100)])
