@@ -13,6 +13,7 @@ from extender._scheduling.pods import FENCE, PodClient
 from extender._telemetry.logs import log
 
 _CONCURRENCY = 16
+_MAX_REJECTIONS = 5
 
 
 async def outlast_predecessor(client: KubeClient, schedulers: Collection[str]) -> None:
@@ -22,12 +23,12 @@ async def outlast_predecessor(client: KubeClient, schedulers: Collection[str]) -
 
 
 async def _fence_pending_pods(client: KubeClient, schedulers: Collection[str]) -> None:
-    pods, backoff, limit = PodClient(client), Backoff(), asyncio.Semaphore(_CONCURRENCY)
+    backoff, limit = Backoff(), asyncio.Semaphore(_CONCURRENCY)
     source = ApiSource(client, PODS, decode_pod, field_selector="spec.nodeName=")
 
     async def fence(pod: Pod) -> None:
         async with limit:
-            await _fence(pods, pod)
+            await _fence(client, pod)
 
     while True:
         try:
@@ -39,15 +40,24 @@ async def _fence_pending_pods(client: KubeClient, schedulers: Collection[str]) -
     await asyncio.gather(*(fence(pod) for pod in pending if pod.scheduler_name in schedulers))
 
 
-async def _fence(pods: PodClient, pod: Pod) -> None:
-    backoff = Backoff()
-    for attempts_left in reversed(range(5)):
+async def _fence(client: KubeClient, pod: Pod) -> None:
+    backoff, rejections = Backoff(), 0
+    while rejections < _MAX_REJECTIONS:
         try:
-            await pods.touch(pod, FENCE)
+            await PodClient(client).touch(pod, FENCE)
             return
         except ApiError as error:
-            # An admission webhook that rejects one pod's patch must not stop all binding.
-            if not attempts_left:
-                log.warning("Failed to fence pod", pod=pod.key, err=str(error))
-                return
+            # An admission webhook that rejects one pod's patch must not stop all binding. But a
+            # busy or absent API server is waited for: it would accept a late Binding afterwards.
+            rejections += error.status != 429 and await _can_read(client, pod)
+            log.warning("Failed to fence pod", pod=pod.key, err=str(error))
             await asyncio.sleep(max(backoff.next(), error.retry_after))
+    log.error("Left pod unfenced", pod=pod.key)
+
+
+async def _can_read(client: KubeClient, pod: Pod) -> bool:
+    try:
+        await client.get(PODS, pod.namespace, pod.name)
+    except ApiError:
+        return False
+    return True

@@ -137,6 +137,10 @@ def test_takeover_after_sigkill_waits_out_the_lease_and_the_last_binding(api, st
 def test_late_binding_of_a_paused_holder_cannot_commit(api, start, pool):
     paused, successor = start(), start()
     first, second = api.create_all([broker("first"), broker("second")])
+    # A busy API server is no reason to leave a pod unfenced, nor a webhook to stop binding.
+    api.create(pod("guarded"))
+    successor.proxy.fail("patch", "pods", 400, when=lambda patch: patch.name == "guarded")
+    successor.proxy.fail("patch", "pods", 429, times=5, when=lambda patch: patch.name == "first")
     with paused.proxy.hold(*BINDING) as late:
         in_flight = pool.submit(paused.bind, first, "a")
         wait_until(lambda: late.hits)
@@ -149,6 +153,7 @@ def test_late_binding_of_a_paused_holder_cannot_commit(api, start, pool):
             paused.send_signal(signal.SIGCONT)
 
     assert in_flight.result()
+    assert successor.log_lines('"Left pod unfenced"', "default/guarded")
     paused.wait_for_log('"Lost binder lease"')
     wait_for_status(paused, reservations=0, pods=1)
     assert placements(api) == {"second": "a"}
