@@ -29,7 +29,8 @@ class Request:
     def parse(
         cls, method: str, path: str, query: Mapping[str, str], body: bytes, authorization: str
     ) -> Self:
-        parts = path.strip("/").split("/")[2 if path.startswith("/api/") else 3 :]
+        parts = path.strip("/").split("/")
+        parts = parts[{"api": 2, "apis": 3}.get(parts[0], 0) :]  # Without the group and version.
         if len(parts) > 2 and parts[0] == "namespaces":
             parts = parts[2:]
         resource, name, subresource, *_ = (*parts, "", "", "")

@@ -32,8 +32,10 @@ class Match(TypedDict, total=False):
 class Proxy:
     url: str
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, upstream: str | None = None) -> None:
+        """`upstream` may be an extender's URL instead. Its verbs match as ("create", "bind")."""
         self._sandbox = sandbox
+        self._upstream = upstream or sandbox.api.url
         self._faults: list[Fault] = []
         self._requests: list[Request] = []
         self._watches: dict[asyncio.Transport, Request] = {}
@@ -185,7 +187,7 @@ class Proxy:
             return _failure(effect.status, effect)
 
         headers = {k: v for k in _REQUEST_HEADERS if (v := raw.headers.get(k))}
-        url = self._sandbox.api.url + raw.raw_path
+        url = self._upstream + raw.raw_path
         async with self._session.request(
             raw.method, url, data=request.body or None, headers=headers
         ) as upstream:

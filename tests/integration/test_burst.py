@@ -3,6 +3,7 @@
 import pytest
 
 from extender.sandbox import node, pod, wait_until
+from extender.sandbox._proxy import Proxy
 from tests.support.scenes import placements, pods_per_node, refused_pods, wait_for_status
 
 NODES, SLOTS, PODS = 20, 3, 200
@@ -21,13 +22,17 @@ def test_burst_fills_every_slot_and_not_one_more(sandbox, api, proxy, serve, plu
     proxy.lag_events("pods", 2)
     api.create_all(pod(f"p{i}", requests={"cpu": "10m"}, limits={"cpu": 4}) for i in range(PODS))
 
-    sandbox.start_scheduler(extender)
-
     def every_pod_is_decided():
         bound = len(placements(api))
         return bound >= NODES * SLOTS and bound + len(refused_pods(api)) >= PODS
 
-    wait_until(every_pod_is_decided, timeout=90, interval=0.5)
-    wait_for_status(extender, reservations=0, pods=NODES * SLOTS)
+    # On loopback a bind nearly always beats the next filter, which alone would then hold the cap.
+    with Proxy(sandbox, extender.url) as front, front.delay("create", "bind", 0.3):
+        tls = {"tlsConfig": {"caFile": str(sandbox.certificate("front").ca)}}
+        sandbox.start_scheduler(front.url, extender_config=tls)
+        wait_until(every_pod_is_decided, timeout=90, interval=0.5)
+
     # No pod has left, so a node that was ever over its cap would be over it still.
     assert pods_per_node(api) == {f"n{i}": SLOTS for i in range(NODES)}
+    assert extender.metric("extender_bind_attempts_total", result="refused") > 0
+    wait_for_status(extender, reservations=0, pods=NODES * SLOTS)
