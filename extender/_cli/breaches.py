@@ -70,32 +70,36 @@ def _broken_by(
 
 
 class _Groups:
-    """Two pods are of one group if they are judged alike, or one shows in the other's figures."""
+    """Pods are of one group if they are judged alike, or one shows in a neighbour's figures."""
 
     def __init__(self, rule: Rule, cache: ClusterCache) -> None:
         self._host, self._cache = rule.host, cache
-        self._by_shape: dict[Hashable, Breach] = {}
-        self._by_place: dict[Hashable, list[tuple[Breach, str | None]]] = defaultdict(list)
+        self._alike: dict[Hashable, Breach] = {}
+        # By node and reason: the breaches whose first pod is there, with its figures in place.
+        self._begun: dict[tuple[str, str], list[tuple[Breach, str | None]]] = defaultdict(list)
 
     def find(self, pod: Pod, reason: str, figures: str | None) -> Breach:
         """The pod's breach, which is empty if it is new."""
-        place = self._host.domains.by_node[pod.node_name], reason
-        shape = self._host.shape(pod)
-        key = place, pod.uid if shape is None else shape
-        if key not in self._by_shape:
-            if (breach := self._joined_by(pod, place)) is None:
-                breach = Breach(reason, figures)
-                self._by_place[place].append((breach, self._figures(pod)))
-            self._by_shape[key] = breach
-        return self._by_shape[key]
+        if figures is None or reason == FAILED:
+            kind: Hashable = None  # nothing tells groups apart
+        elif (kind := self._host.shape(pod)) is None:
+            kind = pod.uid
+        key = self._host.domains.by_node[pod.node_name], reason, kind
+        if key not in self._alike:
+            self._alike[key] = self._join(pod, reason) or self._begin(pod, reason, figures)
+        return self._alike[key]
 
-    def _joined_by(self, pod: Pod, place: Hashable) -> Breach | None:
+    def _join(self, pod: Pod, reason: str) -> Breach | None:
         with self._cache.without([pod.uid]):
-            for breach, figures in self._by_place[place]:
-                untold = figures is None or breach.reason == FAILED
-                if untold or self._figures(breach.pods[0]) != figures:
+            for breach, figures in self._begun[pod.node_name, reason]:
+                if self._figures(breach.pods[0]) != figures:
                     return breach
         return None
+
+    def _begin(self, pod: Pod, reason: str, figures: str | None) -> Breach:
+        breach = Breach(reason, figures)
+        self._begun[pod.node_name, reason].append((breach, self._figures(pod)))
+        return breach
 
     def _figures(self, pod: Pod) -> str | None:
         return self._host.figures(pod, self._cache.nodes[pod.node_name])

@@ -15,7 +15,7 @@ _PER_GROUP = 2
 _COLOURS = {"pass": "green", "refuse": "red"}
 
 
-@click.command()
+@click.command(short_help="Show why a pod is Pending, by rule and node.")
 @click.argument("pod", type=namespaced_name, metavar="NAMESPACE/POD")
 @click.option("--node", "names", multiple=True, metavar="NAME", help="Show this node. May repeat.")
 @click.option("--all-nodes", is_flag=True, help="Show every node, not the best for each reason.")
@@ -36,14 +36,15 @@ def explain(
     say(Cell(_headline(report), bold=True))
     for remark in _remarks(report):
         say(remark)
+    if report.scheduling_message and not report.node:
+        say()
+        say(f"Last attempt: {_without_preemption(report.scheduling_message)}")
     section(["RULE", "PLUGIN", "MODE", "RESULT"], [_rule(rule, report) for rule in report.rules])
     nodes = [node for node in report.nodes if node.node in names or not names]
     whole_groups = all_nodes or bool(names) or len(nodes) <= _SMALL_CLUSTER
     _list_nodes(nodes, report.node, limit=len(nodes) if whole_groups else _PER_GROUP)
     say()
     say("kube-scheduler's own filters (taints, affinity, volumes...) are not included.")
-    if report.scheduling_message and not report.node:
-        say(f"Its last attempt: {report.scheduling_message}")
 
 
 def _headline(report: Explanation) -> str:
@@ -83,6 +84,12 @@ def _remarks(report: Explanation) -> list[str]:
     if report.exempt:
         remarks.append(f"No rule can refuse it, because {report.exempt}.")
     return remarks
+
+
+def _without_preemption(message: str) -> str:
+    """kube-scheduler appends as much again on the preemption that it could not do."""
+    filters, _, _ = message.partition(" preemption: 0/")
+    return filters.removesuffix(" no new claims to deallocate,")
 
 
 def _rule(rule: Rule, report: Explanation) -> Row:

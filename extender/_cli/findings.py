@@ -58,7 +58,6 @@ def print_report(report: dict[str, Any]) -> None:
     section(["REJECTED NODE", "ERROR"], rejected[:_MAX_BREACHES], len(rejected) - _MAX_BREACHES)
     if any(rule["breaches"] for rule in report["rules"]):
         say()
-        say("Figures are those that the first pod named would meet if it arrived now.")
         say("A rule evicts nothing: it judges only the pods that are scheduled from now on.")
 
 
@@ -81,7 +80,9 @@ def _print_breach(rule: str, breach: dict[str, Any]) -> None:
     say()
     say(Cell(f"Rule {rule}: {breach['reason']}", bold=True))
     rows = [["Nodes:", _some(breach["nodes"])], ["Pods:", _some(breach["pods"])]]
-    table([*rows, ["Figures:", breach["figures"] or "<none>"]], indent=2)
+    if breach["figures"]:
+        rows.append(["Figures:", f"{breach['figures']}, before placing {breach['pods'][0]}"])
+    table(rows, indent=2)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -7,7 +7,9 @@ from extender._cli.options import http_url
 from extender._server import scheduler_config as config
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    short_help="Print kube-scheduler's configuration.", context_settings={"show_default": True}
+)
 @click.option(
     "--weight",
     type=click.IntRange(1, 1000),

@@ -14,7 +14,7 @@ from extender._model.quantity import format_amount
 _MAX_ROWS = 10
 
 
-@click.command()
+@click.command(short_help="Show a running extender's gate, plan and totals.")
 @output_option
 @remote_options
 def status(remote: Remote, output: str) -> None:
@@ -54,9 +54,12 @@ def _summary(report: Status) -> list[Row]:
         rows.append(["", Cell(f"the policy is rejected: {report.policy_error}", "red")])
     nodes = {"draining": len(report.draining), "rejected": len(report.rejected)}
     pods = {"waiting": report.waiting_pods, "orphaned": len(report.orphans)}
+    rows.append(["Binder:", _binder(report.binder)])
+    if report.binder.holder not in (None, report.binder.identity) and not report.waiting_pods:
+        rows.append(["", "this replica stands by; only the binder lists the waiting pods"])
+        del pods["waiting"]
     return [
         *rows,
-        ["Binder:", _binder(report.binder)],
         ["Nodes:", f"{report.nodes:,} in service{_besides(nodes)}"],
         ["Pods:", f"{report.pods:,} placed ({len(report.reserved):,} reserved){_besides(pods)}"],
     ]

@@ -73,7 +73,7 @@ def test_only_groups_above_their_cap_are_reported(api, live):
     ]
     text = live(rules)
     assert "cap GroupCap audit broken by 8 of 12 pods, on 3 nodes" in words(text)
-    assert "Figures: 2 of 2 pods with team=red in a" in words(text)
+    assert "Figures: 2 of 2 pods with team=red in a, before placing default/red-" in words(text)
     assert f"Rule cap: node has no label {ZONE} Nodes: bare" in words(text)
     assert max(map(len, text.splitlines())) <= 80
 

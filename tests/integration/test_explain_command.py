@@ -39,9 +39,10 @@ def test_a_pending_pod_is_explained_by_rule_and_node(sandbox, api, serve):
         "a, score 4/10 one-broker refuse 0/100 1 of 1 pods fit pass 81/100 cpu requests 2 + 1 of 8",
         "Refused on 1 node: node is draining",
         "kube-scheduler's own filters (taints, affinity, volumes...) are not included",
-        "Its last attempt: 0/3 nodes are available",
+        "Last attempt: 0/3 nodes are available",
     ):
         assert expected in words(text)
+    assert "preemption" not in text
     assert max(map(len, text.splitlines())) <= 80
     assert json.loads(explain(extender, "third", "-o", "json")) == extender.explain("third")
 

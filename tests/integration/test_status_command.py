@@ -73,6 +73,8 @@ def test_each_replica_names_the_binder_the_plan_and_a_rejected_edit(sandbox, api
     text = words(output_of("status", "--server", standby.url))
     assert "Plan: version 1 the policy is rejected: rule 'x': plugin: is required" in text
     assert f"Binder: {identity}," in text
+    assert "only the binder lists the waiting pods" in text
+    assert "0 waiting" not in text
 
 
 def test_long_lists_are_cut_short(api, serve):

@@ -35,6 +35,7 @@ def test_grep_and_describe_tell_a_pods_whole_story(sandbox, api, proxy, serve):
     extender.wait_for_log("Bound pod")
 
     assert re.search(r"RuleRefused .* 3 of 3 pods starting on the best node, a", described)
+    # kube-scheduler may retry by itself before the extender wakes the pod.
     story = [line for line in extender.log_lines("default/web") if "Woke pod" not in line]
     assert messages(story) == ["Refused pod", "Bound pod"]
     assert 'reasons="rule gentle: too many pods are starting (1 node)"' in story[0]
