@@ -3,16 +3,17 @@
 import json
 import logging
 import sys
-import time
 from collections.abc import Hashable
 from datetime import UTC, datetime
 from typing import Any
 
 import structlog
-from cachetools import LRUCache
+from cachetools import TTLCache
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 log: FilteringBoundLogger = structlog.get_logger()
+
+_UNTOLD = object()
 
 
 def configure(log_format: str = "text", *, verbose: bool = False) -> None:
@@ -43,15 +44,12 @@ class Folder:
     """Folds repeats: a subject is reported when its news changes, else once in an interval."""
 
     def __init__(self, interval: float, subjects: int = 50_000) -> None:
-        self._interval = interval
-        self._last: LRUCache[Hashable, tuple[Hashable, float]] = LRUCache(subjects)
+        self._last: TTLCache[Hashable, Hashable] = TTLCache(subjects, ttl=interval)
 
     def is_news(self, subject: Hashable, news: Hashable = None) -> bool:
-        now = time.monotonic()
-        last = self._last.get(subject)
-        if last is not None and last[0] == news and now - last[1] < self._interval:
+        if self._last.get(subject, _UNTOLD) == news:
             return False
-        self._last[subject] = news, now
+        self._last[subject] = news
         return True
 
 

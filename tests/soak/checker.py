@@ -156,12 +156,11 @@ def leaked_reservations(status):
     return [f"{each['pod']} is still reserved on {each['node']}" for each in status["reserved"]]
 
 
-def memory_levels(samples):
-    """The medians of the second and the last quarter. The first is the warm-up."""
-    quarter = max(1, len(samples) // 4)
-    return median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+def quarters(samples):
+    size = len(samples)
+    return [median(samples[size * i // 4 : size * (i + 1) // 4] or samples) for i in range(4)]
 
 
 def memory_growth(samples):
-    early, late = memory_levels(samples)
+    _warm_up, early, _, late = quarters(samples)
     return [f"it grew from {early:.1f} to {late:.1f} MiB"] if late - early > MAX_GROWTH_MIB else []

@@ -132,7 +132,7 @@ class Soak:
             "binds that took a last slot": last_slots,
             "plan versions": self._recorder.current("Plan")[PLAN].version,
             "longest wait with room": f"{max(waits.values()):.0f}s",
-            "memory": "{:.1f} MiB, then {:.1f} MiB".format(*checker.memory_levels(self._memory)),
+            "MiB in each quarter": ", ".join(f"{m:.1f}" for m in checker.quarters(self._memory)),
             "leaders that gave way": sum(replica.gave_way for replica in self._replicas),
             **{f"log lines with {text!r}": logs.count(text) for text in _TOLD},
         }
