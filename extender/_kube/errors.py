@@ -19,8 +19,13 @@ class ApiError(Exception):
         return 400 <= self.status < 500 and self.status != 408
 
 
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
 class _Details(msgspec.Struct, rename="camel"):
     retry_after_seconds: int = 0
+    causes: list[_Cause] = []
 
 
 class _Status(msgspec.Struct):
@@ -39,10 +44,11 @@ def api_error(
         answer = _Status(message=body[:200].decode(errors="replace").strip())
     status = status or answer.code
     message = f"cannot {verb} {resource}: {status} {answer.message}".rstrip()
-    if status == 403:
+    details = answer.details or _Details()
+    if status == 403 and _Cause("NamespaceTerminating") not in details.causes:
         message += f"; grant the RBAC verb '{verb}' on the resource '{resource}'"
     if status == 404 and verb in ("list", "watch"):
         message += f"; install the CustomResourceDefinition or API service for {resource}"
         message += f" in {resource.api_version}"
-    hinted = answer.details.retry_after_seconds if answer.details else 0
+    hinted = details.retry_after_seconds
     return ApiError(message, status, float(retry_after) if retry_after.isdecimal() else hinted)
