@@ -85,4 +85,6 @@ class Release:
 
 
 def forbidden_requests(logs):
-    return re.findall(r"(?im)^.*\bforbidden\b.*$", logs)
+    """Every 403, except those for writing to a namespace that an earlier test is deleting."""
+    lines = re.findall(r"(?im)^.*\bforbidden\b.*$", logs)
+    return [line for line in lines if "because it is being terminated" not in line]

@@ -78,8 +78,9 @@ def test_leader_killed_in_a_burst_keeps_the_cap(release, workloads):
     create(*pods[12:])
 
     assert workloads.settle(running=16, refused=14, by="eight-per-node") == [8, 8]
-    assert f'"Bound pod" pod="{workloads.namespace}/' in release.leader().logs()
     wait(lambda: leader.container("extender")["restartCount"], "the leader's restart")
+    since_the_kill = "".join(replica.logs() for replica in release.replicas())
+    assert f'"Bound pod" pod="{workloads.namespace}/' in since_the_kill
 
 
 def test_restarted_extender_holds_the_gate_and_then_keeps_the_cap(release, workloads, latch):

@@ -258,14 +258,9 @@ spec:
         args:
         - serve
         - --listen=127.0.0.1:8888
-        - --health-listen=$(POD_IP):8081
+        - --health-listen=:8081
         - --policy-configmap=kube-extender/kube-extender-policy
         - --binder-lease=kube-extender/kube-extender-binder
-        env:
-        - name: POD_IP
-          valueFrom:
-            fieldRef:
-              fieldPath: status.podIP
         ports:
         - name: health
           containerPort: 8081

@@ -53,7 +53,7 @@ spec:
         args:
         - serve
         - --listen=127.0.0.1:8888
-        - --health-listen=$(POD_IP):8081
+        - --health-listen=:8081
         - --policy-configmap={{ .Release.Namespace }}/{{ $name }}-policy
         - --binder-lease={{ .Release.Namespace }}/{{ $name }}-binder
         {{- range $module, $_ := .Values.plugins }}
@@ -62,12 +62,8 @@ spec:
         {{- with .Values.extender.extraArgs }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-        env:
-        - name: POD_IP
-          valueFrom:
-            fieldRef:
-              fieldPath: status.podIP
         {{- with .Values.extender.env }}
+        env:
         {{- toYaml . | nindent 8 }}
         {{- end }}
         ports:
