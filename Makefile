@@ -31,9 +31,10 @@ test-versions: $(VENV)/.dev ## Run the integration tests on the oldest and newes
 	done
 
 .PHONY: soak
-soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000 MUTATION=)
+soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000)
 	$(BIN)/python -m tests.soak $(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) \
-		$(if $(BINDS),--binds $(BINDS)) $(if $(MUTATION),--mutation $(MUTATION))
+		$(if $(BINDS),--binds $(BINDS)) $(if $(ONLY),--only $(ONLY)) \
+		$(if $(MUTATION),--mutation $(MUTATION))
 
 .PHONY: bench
 bench: $(VENV)/.dev ## Measure speed and memory against baselines; keep the machine idle (ARGS=scale)

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from tests.soak.faults import WEIGHTS
 from tests.soak.soak import MUTATIONS, run
 
 _SHOWN = 5
@@ -13,6 +14,7 @@ _SHOWN = 5
 @click.option("--seed", default=1, help="Fixes the faults, their order and their parameters.")
 @click.option("--faults", type=click.IntRange(min=4), default=200)
 @click.option("--binds", type=click.IntRange(min=1), default=10_000)
+@click.option("--only", type=click.Choice(list(WEIGHTS)), help="Repeat one fault, with no overlap.")
 @click.option(
     "--mutation",
     type=click.Choice(sorted(path.stem for path in MUTATIONS.glob("*.py"))),

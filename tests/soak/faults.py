@@ -46,8 +46,9 @@ def schedule(random):
 class Faults:
     def __init__(self, sandbox, api, replicas):
         self._sandbox, self._api, self._replicas = sandbox, api, replicas
-        # The other extender is never ended, so that its memory has the whole run to grow in.
-        self._mortal = replicas[0].extender
+        # The first extender leads first, so it warms up at once. It is never ended, so its memory
+        # has the whole run to grow in.
+        self._mortal = replicas[1].extender
         self._api_server = threading.Lock()
 
     def kill_extender(self, random):

@@ -44,14 +44,14 @@ class Report:
         return not any(self.violations.values())
 
 
-def run(*, seed, faults, binds, mutation=None, say=print):
+def run(*, seed, faults, binds, only=None, mutation=None, say=print):
     with ExitStack() as stack:
         sandbox = stack.enter_context(Sandbox(api_server_flags=["--etcd-compaction-interval=15s"]))
         proxies = [stack.enter_context(Proxy(sandbox)) for _ in range(2)]
         soak, report = Soak(sandbox, seed, say), None
         try:
             soak.start(proxies, ["--plugin", MUTATIONS / f"{mutation}.py"] if mutation else [])
-            soak.inject(faults, binds)
+            soak.inject(faults, binds, only)
             soak.go_quiet()
             report = soak.check()
             return report
@@ -82,7 +82,7 @@ class Soak:
             self._kubelets.append(self._spawn(replica.run_kubelet, self._over))
         self._churn.populate()
 
-    def inject(self, faults, binds):
+    def inject(self, faults, binds, only):
         """Faults come in overlapping volleys, each when the binds have kept pace with them."""
         threads = [
             self._spawn(loop, self._quiet)
@@ -90,9 +90,10 @@ class Soak:
         ]
         injector = Faults(self._sandbox, self._api, self._replicas)
         dice = random.Random(self._seed)
-        names, running = itertools.islice(schedule(dice), faults), []
+        names = itertools.islice(itertools.repeat(only) if only else schedule(dice), faults)
+        running = []
         share = binds / (faults + 1)
-        while volley := list(itertools.islice(names, dice.randint(2, 4))):
+        while volley := list(itertools.islice(names, 1 if only else dice.randint(2, 4))):
             self._await_binds(share * (self._injected.total() + 1))
             for name in volley:
                 self._injected[name] += 1
@@ -100,6 +101,8 @@ class Soak:
                 self._say(f"{elapsed:4.0f}s {self._churn.replaced:6} binds  {name}")
                 running.append(self._spawn(getattr(injector, name), random.Random(dice.random())))
                 time.sleep(dice.uniform(0, 0.6))
+            if only:
+                running.pop().join()
         for thread in running:
             thread.join()
         self._await_binds(binds)
@@ -165,7 +168,7 @@ class Soak:
             return self._churn.replaced >= count
 
         wait_until(reached, f"{count:.0f} binds", timeout=PATIENCE)
-        self._memory.append(self._replicas[1].resident_mib())
+        self._memory.append(self._replicas[0].resident_mib())
 
     def _settle(self):
         """Give the replicas time to converge. If they do not, `check` says what is wrong."""
