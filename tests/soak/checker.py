@@ -10,6 +10,8 @@ from statistics import median
 # forgotten pod takes five minutes, and cannot hide one.
 MAX_WAIT_WITH_ROOM = 150
 MAX_GROWTH_MIB = 4
+# A shorter run ends while bounded caches are still filling, so it can show only a gross leak.
+FULL_RUN_BINDS, SHORT_RUN_GROWTH_MIB = 10_000, 16
 
 
 class Cluster:
@@ -161,6 +163,7 @@ def quarters(samples):
     return [median(samples[size * i // 4 : size * (i + 1) // 4] or samples) for i in range(4)]
 
 
-def memory_growth(samples):
+def memory_growth(samples, binds):
+    limit = MAX_GROWTH_MIB if binds >= FULL_RUN_BINDS else SHORT_RUN_GROWTH_MIB
     _warm_up, early, _, late = quarters(samples)
-    return [f"it grew from {early:.1f} to {late:.1f} MiB"] if late - early > MAX_GROWTH_MIB else []
+    return [f"it grew from {early:.1f} to {late:.1f} MiB"] if late - early > limit else []

@@ -144,7 +144,7 @@ class Soak:
             "no pod with room stayed pending": checker.stranded_pods(history, waits),
             "each cache equals a fresh list": caches,
             "no reservation leaked": reservations,
-            "memory is flat": checker.memory_growth(self._memory),
+            "memory is flat": checker.memory_growth(self._memory, binds),
             "no extender crashed": [crash for each in self._replicas for crash in each.crashes],
         }
         return Report(self._injected, binds, figures, violations)

@@ -105,5 +105,6 @@ def test_leftover_reservation_is_found():
 
 
 def test_steady_growth_of_memory_is_found_and_a_warm_up_is_not():
-    assert checker.memory_growth([100 + i / 5 for i in range(100)])
-    assert not checker.memory_growth([min(100 + i, 120) for i in range(100)])
+    assert checker.memory_growth([100 + i / 5 for i in range(100)], binds=10_000)
+    assert checker.memory_growth([100 + i for i in range(100)], binds=500)
+    assert not checker.memory_growth([min(100 + i, 120) for i in range(100)], binds=10_000)
