@@ -12,6 +12,7 @@ from extender.sandbox import Sandbox
 from extender.sandbox._binaries import install
 from extender.sandbox._process import free_port
 
+SIZES = 1000, 5000
 PENDING = 1500
 WARM_UP = 100  # pods, in which connections open and every shape is seen
 WINDOW = 5.0
@@ -21,10 +22,10 @@ _NO_BINDER = {"bindVerb": "", "preemptVerb": ""}
 _SCHEDULED = re.compile(rb'^scheduler_schedule_attempts_total\{.*result="scheduled"\} (\S+)', re.M)
 
 
-def run(rounds, sizes=(1000, 5000)):
+def run(rounds):
     columns = "No extender", "Go", "Go, empty scores", "Ours", "Ours ÷ Go"
     figures.table("Pods bound per second", "Nodes", "Nodes scored", *columns)
-    for size in sizes:
+    for size in SIZES:
         with Sandbox() as sandbox:
             sandbox.api.create_all(map(workload.worker, range(size)))
             contenders = _contenders(sandbox)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../policy.schema.json
 # Sends pods to the nodes that are least busy by measurement, and none to a node that is overloaded.
 # It reads metrics-server, for which the chart needs
 #   rbac.extraRules: [{apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}]

@@ -15,6 +15,7 @@ from extender._framework.host import FAILED
 from extender._framework.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.reasons import bare
 
 
 @dataclass
@@ -60,7 +61,7 @@ def _broken_by(
 ) -> Iterator[tuple[Rule, str, str | None]]:
     with cache.without([pod.uid] if rules else []):
         objections = [
-            (rule, objection.partition(": ")[2], rule.host.figures(pod, node))
+            (rule, bare(objection), rule.host.figures(pod, node))
             for rule in rules
             if (objection := rule.objection(pod, node))
         ]

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from extender._cli.options import duration, kubeconfig_option, output_option, plugin_option
-from extender._cli.terminal import plural, print_json, printable
+from extender._cli.terminal import plural, print_json
+from extender._model.text import printable
 
 
 @click.command()
@@ -49,8 +50,8 @@ def check(
 
     import uvloop
 
-    from extender._cli.findings import live_report, print_report
-    from extender._cli.trial import load_cluster
+    from extender._cli.check_report import live_report, print_report
+    from extender._cli.live_cluster import load_cluster
 
     report = live_report(uvloop.run(load_cluster(policy, kubeconfig, timeout)))
     if output == "json":

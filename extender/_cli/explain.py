@@ -9,6 +9,7 @@ from extender._cli.options import namespaced_name, output_option
 from extender._cli.remote import Remote, remote_options
 from extender._cli.reports import Explanation, NodeVerdicts, Rule, Verdict
 from extender._cli.terminal import Cell, Row, plural, print_json, say, section, table
+from extender._model.reasons import SIGNATURE, rule_reason
 
 _SMALL_CLUSTER = 6  # up to this many nodes are all shown
 _PER_GROUP = 2
@@ -71,12 +72,12 @@ def _remarks(report: Explanation) -> list[str]:
             f"Its schedulerName is {scheduler}, which has never called this extender,"
             " so the verdicts below do not hold it back."
         )
-    elif report.other_scheduler is None and "kube-extender" not in report.scheduling_message:
+    elif report.other_scheduler is None and SIGNATURE not in report.scheduling_message:
         remarks.append(
             f"Its schedulerName is {scheduler}. No scheduler has called this replica yet,"
             " so it cannot tell whether that one uses the extender."
         )
-    elif "kube-extender" in report.scheduling_message and any(n.feasible for n in report.nodes):
+    elif SIGNATURE in report.scheduling_message and any(n.feasible for n in report.nodes):
         remarks.append(
             "The extender turned it away at its last attempt. Either that has only just changed,"
             " or kube-scheduler's own filters exclude the nodes accepted below."
@@ -128,12 +129,12 @@ def _list_nodes(nodes: list[NodeVerdicts], own: str | None, limit: int) -> None:
 def _heading(reason: str | None, nodes: str) -> Cell:
     if reason is None:
         return Cell(f"Accepted on {nodes}", "green", bold=True)
-    cause = reason.removeprefix("kube-extender")
+    cause = reason.removeprefix(SIGNATURE)
     return Cell(f"Refused on {nodes}{' by' * cause.startswith(' rule')}{cause}", "red", bold=True)
 
 
 def _verdict(verdict: Verdict, heading: str | None) -> Row:
-    in_heading = heading == f"kube-extender rule {verdict.rule}: {verdict.reason}"
+    in_heading = heading == rule_reason(verdict.rule, verdict.reason or "")
     return [
         verdict.rule,
         Cell(verdict.verdict, _COLOURS.get(verdict.verdict, "yellow")),

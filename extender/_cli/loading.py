@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from extender._cli.terminal import printable
 from extender._framework.document import MAX_BYTES
 from extender._framework.policy import Policy, PolicyError, load_policy, parse_policy
 from extender._framework.registry import PluginError, Registry, load_plugins
+from extender._model.text import printable
 from extender._plugins import BUILT_IN
 
 _STDIN = Path("-")

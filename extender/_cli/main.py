@@ -11,7 +11,7 @@ from extender._cli.policy_schema import policy_schema
 from extender._cli.scheduler_config import scheduler_config
 from extender._cli.serve import serve
 from extender._cli.status import status
-from extender._cli.terminal import printable
+from extender._model.text import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

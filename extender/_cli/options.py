@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from extender._model.duration import parse_duration
+from extender._framework.args import Duration
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -30,9 +30,7 @@ output_option = click.option(
 
 
 def duration(text: str) -> float:
-    if (seconds := parse_duration(text)) <= 0:
-        raise ValueError("the duration must be above zero")
-    return seconds
+    return float(Duration(text))
 
 
 def namespaced_name(text: str) -> tuple[str, str]:

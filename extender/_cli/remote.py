@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from extender._cli.options import FILE, host_and_port, http_url
-from extender._cli.terminal import printable
+from extender._model.text import printable
 
 T = TypeVar("T")
 

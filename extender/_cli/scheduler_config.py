@@ -13,19 +13,19 @@ from extender._server import scheduler_config as config
 @click.option(
     "--weight",
     type=click.IntRange(1, 1000),
-    default=5,
+    default=config.DEFAULT_WEIGHT,
     help="The extender's share in scoring: it adds up to 100 times this to a node's total.",
 )
 @click.option(
     "--url",
     type=http_url,
     metavar="URL",
-    default="http://127.0.0.1:8888",
+    default=config.DEFAULT_URL,
     help="Where the extender listens.",
 )
 @click.option(
     "--scheduler-name",
-    default="extender-scheduler",
+    default=config.DEFAULT_NAME,
     help="The schedulerName to serve. Give default-scheduler to configure the cluster's own.",
 )
 def scheduler_config(weight: int, url: str, scheduler_name: str) -> None:

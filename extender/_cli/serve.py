@@ -52,7 +52,8 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     "--plan-check-interval",
     type=duration,
     default="10s",
-    help="How often the plan is read, in case an event was missed.",
+    help="How often the plan is read, in case an event was missed."
+    " At most a third of --max-staleness.",
 )
 @click.option(
     "--binder-lease",

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import click
 
+from extender._model.text import printable
+
 _MIN_LAST_COLUMN = 24
 _BAR = 20
 
@@ -21,10 +23,6 @@ class Cell(NamedTuple):
 
 
 Row = Sequence[str | Cell]
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def plural(count: int, noun: str) -> str:

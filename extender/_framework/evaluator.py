@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from extender._cache.cluster import ClusterCache
 from extender._cache.slots import Indexes
 from extender._framework.policy import Mode, Policy
-from extender._framework.rule import SIGNATURE, Rule
+from extender._framework.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
-
-UNKNOWN_NODE = f"{SIGNATURE}: node is not known"
-DRAINING_NODE = f"{SIGNATURE}: node is draining"
-UNDECODABLE_POD = f"{SIGNATURE}: node has a pod that cannot be decoded"
+from extender._model.reasons import DRAINING_NODE, UNDECODABLE_POD, UNKNOWN_NODE
 
 T = TypeVar("T")
 N = TypeVar("N", int, NDArray[np.int32])

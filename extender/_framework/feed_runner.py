@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from extender._framework.feeds import PolledFeed, WatchFeed
+from extender._framework.feeds import Feed, PolledFeed, WatchFeed
 from extender._framework.rule import Rule
 from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
@@ -16,7 +16,7 @@ from extender._kube.client import KubeClient
 from extender._kube.resource import Resource
 from extender._model.duration import format_duration
 from extender._model.wire import decode_identity
-from extender._telemetry.logs import Folder, describe, log
+from extender._telemetry.logs import Repeats, describe, log
 
 
 class _Watched(NamedTuple):
@@ -30,14 +30,14 @@ class _Poller:
     def __init__(self, name: str, feed: PolledFeed[Any]) -> None:
         self._name, self._feed = name, feed
         self._succeeded: float | None = None
-        self._error = ""
-        self._failures = Folder(interval=60)
+        self.error = ""
+        self._failures = Repeats(interval=60)
 
     def awaited(self) -> str | None:
         if self._succeeded is None:
-            return self._error or "polling for the first time"
+            return self.error or "polling for the first time"
         if (age := time.monotonic() - self._succeeded) > self._feed._max_age:
-            return self._error or f"no result for {format_duration(age)}"
+            return self.error or f"no result for {format_duration(age)}"
         return None
 
     async def run(self) -> None:
@@ -45,31 +45,40 @@ class _Poller:
             try:
                 await self._poll()
             except Exception as error:
-                self._error = describe(error)
+                self.error = describe(error)
                 if self._failures.is_news(self._name, type(error).__name__):
-                    log.warning("Failed to poll feed", feed=self._name, err=self._error)
+                    log.warning("Failed to poll feed", feed=self._name, err=self.error)
             # A long interval must not keep the gate closed after a passing failure.
-            await asyncio.sleep(min(self._feed._every, 5) if self._error else self._feed._every)
+            await asyncio.sleep(min(self._feed._every, 5) if self.error else self._feed._every)
 
     async def _poll(self) -> None:
         async with asyncio.timeout(self._feed._max_age):
             self._feed._set(await self._feed._fetch())
-        if self._error or self._succeeded is None:
+        if self.error or self._succeeded is None:
             log.info("Polled feed", feed=self._name)
-        self._succeeded, self._error = time.monotonic(), ""
+        self._succeeded, self.error = time.monotonic(), ""
 
 
 class FeedRunner:
     def __init__(self, client: KubeClient, max_staleness: float) -> None:
-        self.informers: dict[Rule, list[Informer[Any]]] = {}
+        self._runners: dict[int, Informer[Any] | _Poller] = {}  # by id: a mapping has no hash
         self._client = client
         self._max_staleness = max_staleness
         self._tasks: dict[Rule, list[asyncio.Task[None]]] = {}
 
+    @property
+    def informers(self) -> list[Informer[Any]]:
+        return [runner for runner in self._runners.values() if isinstance(runner, Informer)]
+
+    def error(self, feed: Feed) -> str:
+        """Why its last attempt failed, or nothing if it did not."""
+        return self._runners[id(feed)].error
+
     def follow(self, rules: Sequence[Rule]) -> None:
         """Start the feeds of the rules that are new, and stop those of the rules that are gone."""
         for rule in self._tasks.keys() - set(rules):
-            del self.informers[rule]
+            for feed in rule.feeds.values():
+                self._runners.pop(id(feed), None)
             for task in self._tasks.pop(rule):
                 task.cancel()
         for rule in rules:
@@ -78,15 +87,16 @@ class FeedRunner:
 
     def _start(self, rule: Rule) -> None:
         rule.host.plugin._handle.list_objects = self._list_objects
-        self._tasks[rule], self.informers[rule] = [], []
+        self._tasks[rule] = []
         for attribute, feed in rule.feeds.items():
             name = f"{rule.name}/{attribute}"
             runner: Informer[Any] | _Poller
             if isinstance(feed, WatchFeed):
-                self.informers[rule].append(runner := self._informer(name, feed))
+                runner = self._informer(name, feed)
             else:
                 assert isinstance(feed, PolledFeed)
                 runner = _Poller(name, feed)
+            self._runners[id(feed)] = runner
             feed._awaited = runner.awaited
             self._tasks[rule].append(asyncio.create_task(runner.run()))
 

@@ -12,7 +12,7 @@ from extender._framework.policy import Match, RuleSpec
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, describe, log
+from extender._telemetry.logs import Repeats, describe, log
 
 FAILED = "its plugin failed"
 
@@ -24,13 +24,14 @@ class PluginHost:
         self.plugin: Plugin[Any] = spec.build_plugin()
         self.plugin._handle = Handle(now, self.matches)
         self.domains = Domains(cache.slots)
+        self.on_failure: Callable[[Exception], None] = lambda error: None
         self._labels = {"rule": spec.entry.name, "plugin": spec.entry.plugin}
         self._match = spec.entry.match or Match()
         self._cache = cache
         self._can_expire = overrides(spec.plugin, "expires")
         self._excluded = set(filter(self._excludes, cache.namespaces))
         self._uncounted: dict[int, set[str]] = {}  # by domain, the pods that pod_added raised on
-        self._failures = Folder(interval=60)
+        self._failures = Repeats(interval=60)
 
     def matches(self, pod: Pod) -> bool:
         selector = self._match.pod_selector
@@ -148,6 +149,7 @@ class PluginHost:
     def _report(
         self, method: str, error: Exception, pod: Pod | None = None, node: Node | None = None
     ) -> None:
+        self.on_failure(error)
         metrics.PLUGIN_ERRORS.labels(**self._labels).inc()
         if self._failures.is_news((method, type(error).__name__)):
             log.error(

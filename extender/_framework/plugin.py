@@ -27,7 +27,7 @@ class Handle:
 
 
 class Plugin(Generic[A]):
-    """Override what the rule needs. Every method is synchronous and does no I/O."""
+    """Override what the rule needs. Verdicts and hooks are synchronous and do no I/O."""
 
     _handle = Handle()
 
@@ -61,7 +61,7 @@ class Plugin(Generic[A]):
         """Undo `node_added`."""
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        """Raising makes this rule refuse the node until the pod changes or goes."""
+        """Raising makes this rule refuse the node's domain until the pod changes or goes."""
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
         """Undo `pod_added`."""

@@ -12,6 +12,7 @@ from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read
 from extender._framework.registry import PluginClass, Registry, args_type
 from extender._framework.validation import convert, find_mistakes, unknown
 from extender._model.selector import LabelSelector
+from extender._model.text import printable
 from extender._telemetry.logs import describe
 
 DEFAULT_POLICY = """\
@@ -130,5 +131,4 @@ def _locate(mistake: Mistake, entries: dict[int, Any]) -> str:
         if path == ("name",) and "regex" in problem:
             problem = "use up to 63 letters and digits, with '-', '_' or '.' only between them"
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    line = ": ".join(filter(None, [*place, field.lstrip(".")[:200], problem]))
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    return printable(": ".join(filter(None, [*place, field.lstrip(".")[:200], problem])))

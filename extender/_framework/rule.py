@@ -16,10 +16,9 @@ from extender._framework.policy import RuleSpec
 from extender._model.duration import format_duration
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.reasons import rule_reason
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, log
-
-SIGNATURE = "kube-extender"  # starts every reason, so that the pods we refused can be found again
+from extender._telemetry.logs import Repeats, log
 
 _UNGOVERNED = 100  # the score of a node outside `match`: the rule has nothing against it
 _MAX_PACE = 30.0
@@ -36,7 +35,7 @@ class Rule:
         self.scores_nodes = self.weight > 0 and (
             self.mode == "prefer" or (self.mode == "enforce" and overrides(spec.plugin, "score"))
         )
-        self.reasons = ["", f"{SIGNATURE} rule {self.name}: refused"]  # by code; 0 is a pass
+        self.reasons = ["", rule_reason(self.name, "refused")]  # by code; 0 is a pass
         self._codes: dict[str, int] = {}
         self._now = now
         self._max_wait = spec.entry.max_wait
@@ -50,7 +49,7 @@ class Rule:
             point: metrics.PLUGIN_DURATION.labels(**self._labels, extension_point=point)
             for point in ("filter", "score")
         }
-        self._slow = Folder(interval=60)
+        self._slow = Repeats(interval=60)
         for feed in self.feeds.values():
             feed._changed = self._forget
 
@@ -108,7 +107,7 @@ class Rule:
             if len(self.reasons) > _MAX_REASONS:  # it puts figures in its reasons: stop the storm
                 return 1
             self._codes[text] = len(self.reasons)
-            self.reasons.append(f"{SIGNATURE} rule {self.name}: {text}")
+            self.reasons.append(rule_reason(self.name, text))
         return self._codes[text]
 
     def _score(self, pod: Pod, node: Node) -> int:

@@ -12,14 +12,14 @@ from extender._framework.document import Mistake
 from extender._telemetry.logs import describe
 
 T = TypeVar("T")
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
 
 
 def convert(value: object, target: type[T]) -> T:
     return msgspec.convert(value, target, dec_hook=lambda custom, given: custom(given))
 
 
-def find_mistakes(value: object, target: Any, path: Path = ()) -> list[Mistake]:
+def find_mistakes(value: object, target: Any, path: FieldPath = ()) -> list[Mistake]:
     try:
         convert(value, target)
     except msgspec.ValidationError as error:
@@ -38,7 +38,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     return f"unknown {what} {reprlib.repr(name)}; {hint}"
 
 
-def _in_parts(value: object, target: Any, path: Path) -> Iterator[Mistake]:
+def _in_parts(value: object, target: Any, path: FieldPath) -> Iterator[Mistake]:
     origin, arguments = get_origin(target), get_args(target)
     if origin is Annotated:
         yield from _in_parts(value, arguments[0], path)

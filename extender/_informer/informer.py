@@ -17,7 +17,7 @@ from extender._kube.backoff import Backoff
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 
 class Informer(Generic[T]):
@@ -35,7 +35,7 @@ class Informer(Generic[T]):
         self._last_sign_of_life = time.monotonic()
         self._relist_requested = asyncio.Event()
         self._tasks: asyncio.TaskGroup | None = None
-        self._failures = Folder(interval=30)
+        self._failures = Repeats(interval=30)
 
     def add_handler(self, name: str, handler: Handler[T]) -> Registration[T]:
         """A handler added late gets the store as its initial list."""

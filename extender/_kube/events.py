@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from extender._kube.client import KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import EVENTS
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 _PER_SECOND = 25
 _BACKLOG = 1000
@@ -28,7 +28,7 @@ class EventRecorder:
         self._queues: dict[str, asyncio.Queue[dict[str, Any]]] = {
             kind: asyncio.Queue(_BACKLOG) for kind in ("Pod", "Node", "ConfigMap")
         }
-        self._failures = Folder(interval=60)
+        self._failures = Repeats(interval=60)
 
     def record(
         self, subject: Subject, severity: Literal["Normal", "Warning"], reason: str, message: str

@@ -7,10 +7,10 @@ import time
 from typing import Literal, NamedTuple
 
 from extender._cache.cluster import Reservation
-from extender._framework.rule import SIGNATURE
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
+from extender._model.reasons import SIGNATURE
 from extender._scheduling.gate import Gate, until
 from extender._scheduling.lease import BindingRight
 from extender._scheduling.lookahead import Lookahead
@@ -18,10 +18,10 @@ from extender._scheduling.pods import PodClient
 from extender._scheduling.settler import Settler
 from extender._scheduling.verbs import Verbs
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 _MAX_CONFLICTS = 5
-RESULTS = ("bound", "refused", "not_ready", "failed", "unknown")
+_RESULTS = ("bound", "refused", "not_ready", "failed", "unknown")
 
 
 class Binding(NamedTuple):
@@ -50,8 +50,8 @@ class Binder:
         self._sync_timeout = sync_timeout
         self._in_flight = 0
         self._stopping = False
-        self._failures = Folder(interval=60)
-        for result in RESULTS:  # a series must exist at 0 for rate() to see its first increase
+        self._failures = Repeats(interval=60)
+        for result in _RESULTS:  # a series must exist at 0 for rate() to see its first increase
             metrics.BIND_ATTEMPTS.labels(result)
 
     def is_settled(self) -> bool:

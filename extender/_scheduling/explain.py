@@ -6,6 +6,7 @@ from extender._framework.evaluator import Evaluator
 from extender._framework.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.reasons import bare
 
 
 def explain(evaluator: Evaluator, pod: Pod) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def _verdict(rule: Rule, pod: Pod, node: Node, exempt: bool) -> dict[str, Any]:
     return {
         "rule": rule.name,
         "verdict": verdict,
-        "reason": objection and objection.partition(": ")[2],
+        "reason": objection and bare(objection),
         "figures": rule.host.figures(pod, node),
         "score": rule.score(pod, node) if rule.scores_nodes else None,
     }

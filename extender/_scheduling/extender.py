@@ -18,24 +18,24 @@ from extender._model.pod import Pod
 from extender._scheduling.binder import Binder
 from extender._scheduling.gate import Check, Gate, until
 from extender._scheduling.lease import BinderLease, BindingRight
-from extender._scheduling.plan import FixedPlan, SharedPlan
+from extender._scheduling.plan import Plan, SharedPlan
 from extender._scheduling.pods import PodClient
 from extender._scheduling.takeover import outlast_predecessor
 from extender._scheduling.verbs import Verbs
 from extender._scheduling.view import ClusterView
 from extender._scheduling.waker import Waker
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     registry: Registry
-    policy: Policy = ()  # in force unless there is a policy ConfigMap
-    policy_config_map: tuple[str, str] | None = None
-    binder_lease: tuple[str, str] | None = None
-    sync_timeout: float = 4
-    max_staleness: float = 30
-    plan_check_interval: float = 10
+    policy: Policy  # in force unless there is a policy ConfigMap
+    policy_config_map: tuple[str, str] | None
+    binder_lease: tuple[str, str] | None
+    sync_timeout: float
+    max_staleness: float
+    plan_check_interval: float
 
 
 class Extender:
@@ -54,14 +54,13 @@ class Extender:
         self.binder = Binder(self.verbs, pods, self.gate, self.right, settings.sync_timeout)
         self._waker = Waker(self.verbs, pods)
         self._feeds = FeedRunner(client, settings.max_staleness)
-        self._held = Folder(interval=60)
+        self._held = Repeats(interval=60)
         if settings.policy_config_map is None:
             self._apply(settings.policy, version=0)
 
     @property
     def informers(self) -> list[Informer[Any]]:
-        feeds = [each for informers in self._feeds.informers.values() for each in informers]
-        return [*self.view.informers, *self.plan.informers, *feeds]
+        return [*self.view.informers, *self.plan.informers, *self._feeds.informers]
 
     async def pass_gate(self, verb: str, pod: Pod) -> bool:
         """Wait for the gate. It is open on a true return, until the caller next awaits."""
@@ -125,9 +124,9 @@ class Extender:
         leases = LeaseClient(self._client, *self.settings.binder_lease)
         return BinderLease(leases, self._take_over, lambda: self.binder.is_settled())
 
-    def _plan(self) -> FixedPlan:
+    def _plan(self) -> Plan:
         if self.settings.policy_config_map is None:
-            return FixedPlan()
+            return Plan()
         return SharedPlan(
             self._client,
             self.settings.policy_config_map,

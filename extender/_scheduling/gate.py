@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from extender._framework.rule import SIGNATURE
 from extender._model.duration import format_duration
+from extender._model.reasons import SIGNATURE
 from extender._telemetry.logs import log
 
 _POLL_INTERVAL = 0.01

@@ -5,19 +5,19 @@ from collections import Counter
 import numpy as np
 
 from extender._framework.evaluator import Evaluator, Filtered, Refusals
-from extender._framework.rule import SIGNATURE
 from extender._kube.events import EventRecorder, Subject
 from extender._model.pod import Pod
+from extender._model.reasons import bare, unsigned
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 
 class Journal:
     def __init__(self, evaluator: Evaluator, events: EventRecorder) -> None:
         self._evaluator = evaluator
         self._events = events
-        self._lines = Folder(interval=300)
-        self._pod_events = Folder(interval=60)
+        self._lines = Repeats(interval=300)
+        self._pod_events = Repeats(interval=60)
 
     def filtered(self, pod: Pod, result: Filtered) -> None:
         for rule, _, _ in (*result.refused, *result.audited):
@@ -55,7 +55,7 @@ class Journal:
         rule, slots = refusals.rule, result.slots[refusals.positions]
         best = int(rule.scores(pod, slots).argmax())
         node = self._evaluator.cache.slots.nodes[slots[best]]
-        reason = rule.reasons[refusals.codes[best]].partition(": ")[2]
+        reason = bare(rule.reasons[refusals.codes[best]])
         return f"{rule.host.figures(pod, node) or reason} on the best node, {node.name}"
 
 
@@ -69,6 +69,6 @@ def count_reasons(result: Filtered) -> Counter[str]:
 
 def summarize(reasons: Counter[str]) -> str:
     return "; ".join(
-        f"{reason.removeprefix(SIGNATURE).lstrip(': ')} ({count} node{'s' * (count != 1)})"
+        f"{unsigned(reason)} ({count} node{'s' * (count != 1)})"
         for reason, count in reasons.most_common()
     )

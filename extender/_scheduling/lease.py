@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from extender._kube.errors import ApiError
 from extender._kube.leases import Lease, LeaseClient
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 _DURATION = 10
 _MARGIN = 2.0  # we stop binding this long before a peer could find the Lease expired
@@ -67,7 +67,7 @@ class BinderLease(BindingRight):
         self._caught_up = False
         self._unreleased = False  # a predecessor's Bindings may be in flight
         self._hurry = asyncio.Event()
-        self._failures = Folder(interval=30)
+        self._failures = Repeats(interval=30)
 
     @property
     def holder(self) -> str | None:

@@ -23,15 +23,15 @@ from extender._kube.resource import CONFIG_MAPS
 from extender._model.config_map import ConfigMap, decode_config_map
 from extender._model.wire import DECODE_ERRORS
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, describe, log
+from extender._telemetry.logs import Repeats, describe, log
 
 _FORMAT = "1"
 _POLICY_KEY = "policy.yaml"
 _RETRY = 1.0
 
 
-class FixedPlan:
-    """A policy from a file: version 0, for the life of the process."""
+class Plan:
+    """The policy in force. One from a file is version 0 for the life of the process."""
 
     def __init__(self) -> None:
         self.version: int | None = 0
@@ -48,7 +48,7 @@ class FixedPlan:
         pass
 
 
-class SharedPlan(FixedPlan):
+class SharedPlan(Plan):
     def __init__(
         self,
         client: KubeClient,
@@ -74,7 +74,7 @@ class SharedPlan(FixedPlan):
         self._load_error = self._api_error = ""
         self._read_at = self._distrusted_at = -math.inf
         self._prompt = asyncio.Event()
-        self._failures = Folder(interval=30)
+        self._failures = Repeats(interval=30)
         for label, name in ("policy", self._policy_name), ("plan", self._plan_name):
             selector = f"metadata.name={name}"
             source = ApiSource(

@@ -11,7 +11,7 @@ from itertools import islice
 from extender._cache.cluster import ClusterCache, Reservation
 from extender._kube.errors import ApiError
 from extender._scheduling.pods import FENCE, PodClient
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 _INTERVAL = 0.2
 _RECHECK = 10.0  # a pod that is bound and deleted within a gap never shows in the watch
@@ -24,7 +24,7 @@ class Settler:
         self._pods = pods
         self._due: dict[Reservation, float] = {}
         self._in_doubt: set[Reservation] = set()
-        self._failures = Folder(interval=60)
+        self._failures = Repeats(interval=60)
 
     def follow(self, reservation: Reservation, *, bound: bool) -> None:
         """Take over a reservation whose Binding is known to be stored, or else is in doubt."""
@@ -39,9 +39,9 @@ class Settler:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_INTERVAL)
-            await self.settle_due()
+            await self._settle_due()
 
-    async def settle_due(self) -> None:
+    async def _settle_due(self) -> None:
         self._due = {each: at for each, at in self._due.items() if self._cache.holds(each)}
         self._in_doubt &= self._due.keys()
         now = time.monotonic()

@@ -7,8 +7,8 @@ import numpy as np
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.slots import Indexes, NodeSlots
-from extender._framework.rule import SIGNATURE
 from extender._model.pod import Pod
+from extender._model.reasons import mentions_refusal
 
 _UNSEEN_LIMIT = 300.0
 
@@ -79,5 +79,4 @@ class WaitingPods:
 
 
 def _blames_us(pod: Pod) -> bool:
-    message = pod.scheduling_message
-    return f"{SIGNATURE} rule " in message or f"{SIGNATURE}: " in message
+    return mentions_refusal(pod.scheduling_message)

@@ -16,7 +16,7 @@ from extender._scheduling.pods import PodClient
 from extender._scheduling.verbs import Verbs
 from extender._scheduling.waiting import Waiter
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, log
+from extender._telemetry.logs import Repeats, log
 
 _INTERVAL = 0.5
 _MAX_PER_ROUND = 25
@@ -28,7 +28,7 @@ class Waker:
     def __init__(self, verbs: Verbs, pods: PodClient) -> None:
         self._verbs, self._evaluator, self._waiting = verbs, verbs.evaluator, verbs.waiting
         self._pods = pods
-        self._failures = Folder(interval=60)
+        self._failures = Repeats(interval=60)
 
     async def run(self, can_judge: Callable[[], bool], peer_binds: Callable[[], bool]) -> None:
         while True:

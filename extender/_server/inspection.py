@@ -1,4 +1,4 @@
-"""The routes for probes, Prometheus and people. All answer while the gate is closed."""
+"""The routes for probes, Prometheus and people. None waits for the gate."""
 
 import msgspec
 from aiohttp import web

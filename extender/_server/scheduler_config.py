@@ -2,12 +2,13 @@
 
 from typing import Any
 
+DEFAULT_URL = "http://127.0.0.1:8888"
+DEFAULT_WEIGHT = 5
+DEFAULT_NAME = "extender-scheduler"
+
 
 def scheduler_config(
-    *,
-    url: str = "http://127.0.0.1:8888",
-    weight: int = 5,
-    scheduler_name: str = "extender-scheduler",
+    *, url: str = DEFAULT_URL, weight: int = DEFAULT_WEIGHT, scheduler_name: str = DEFAULT_NAME
 ) -> dict[str, Any]:
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",

@@ -11,7 +11,7 @@ from extender._scheduling.extender import Extender
 from extender._server import protocol
 from extender._server.protocol import MAX_BODY, MalformedRequestError
 from extender._telemetry import metrics
-from extender._telemetry.logs import Folder, describe, log
+from extender._telemetry.logs import Repeats, describe, log
 
 _TOO_LARGE = f"the request is larger than {MAX_BODY // 2**20} MiB; set nodeCacheCapable: true"
 
@@ -31,7 +31,7 @@ class VerbRoutes:
         self._extender = extender
         self._verbs, self._lookahead = extender.verbs, extender.binder.lookahead
         self._slots = extender.cache.slots
-        self._rejections = Folder(interval=10)
+        self._rejections = Repeats(interval=10)
 
     def routes(self) -> list[web.RouteDef]:
         verbs = self.filter, self.prioritize, self.bind, self.preempt

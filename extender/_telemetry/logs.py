@@ -40,11 +40,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-class Folder:
+class Repeats:
     """Folds repeats: a subject is reported when its news changes, else once in an interval."""
 
-    def __init__(self, interval: float, subjects: int = 50_000) -> None:
-        self._last: TTLCache[Hashable, Hashable] = TTLCache(subjects, ttl=interval)
+    def __init__(self, interval: float) -> None:
+        self._last: TTLCache[Hashable, Hashable] = TTLCache(50_000, ttl=interval)
 
     def is_news(self, subject: Hashable, news: Hashable = None) -> bool:
         if self._last.get(subject, _UNTOLD) == news:

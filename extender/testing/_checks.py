@@ -1,7 +1,6 @@
 """Turns what a running extender would survive or never notice into a failed test."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.listener import Listener
@@ -26,18 +25,9 @@ class WitnessCache(ClusterCache):
 
     def set_listeners(self, listeners: Sequence[Listener]) -> None:
         for host in listeners:
-            if isinstance(host, PluginHost) and "_report" not in vars(host):
-                self._witness(host)
+            if isinstance(host, PluginHost):
+                host.on_failure = lambda error: self.failures.append(error)
         super().set_listeners(listeners)
-
-    def _witness(self, host: PluginHost) -> None:
-        report = host._report
-
-        def collect(method: str, error: Exception, *args: Any, **kwargs: Any) -> None:
-            self.failures.append(error)
-            report(method, error, *args, **kwargs)
-
-        vars(host)["_report"] = collect
 
 
 def check_verdicts(evaluator: Evaluator, pod: Pod) -> None:

@@ -166,8 +166,8 @@ def test_relist_older_than_the_binding_does_not_end_its_reservation(api, proxy, 
         proxy.cut_watches("pods")
         wait_until(lambda: extender.metric("extender_relists_total", resource="pods"))
         assert not is_free(extender.wait_ready())
-    bound.result()
-    wait_for_status(extender, reservations=0, pods=len(placements(api)))
+    assert bound.result() is None
+    wait_for_status(extender, reservations=0, pods=1)
 
 
 def test_failed_bind_on_a_deleted_node_leaves_it_empty_on_return(api, proxy, extender, pool):

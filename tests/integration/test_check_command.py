@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from extender.sandbox import node, pod
-from tests.support.commands import error_of, output_of, policy_text, words
-from tests.support.scenes import BROKERS, ONE_PER_NODE, broker
+from tests.support.commands import error_of, output_of, words
+from tests.support.scenes import BROKERS, ONE_PER_NODE, broker, policy_text
 
 SCRATCH = Path(__file__).parents[2] / "examples/plugins/scratch.py"
 ZONE = "topology.kubernetes.io/zone"

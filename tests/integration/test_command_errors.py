@@ -3,8 +3,8 @@
 import re
 import socket
 
-from tests.support.commands import command, error_of, output_of, policy_text, run, words
-from tests.support.scenes import ONE_PER_NODE
+from tests.support.commands import command, error_of, output_of, run, words
+from tests.support.scenes import ONE_PER_NODE, policy_text
 
 
 def test_a_port_in_use_is_one_line(sandbox):

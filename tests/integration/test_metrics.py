@@ -4,8 +4,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from extender.sandbox import node, pod, wait_until
-from tests.support.commands import policy_text
-from tests.support.scenes import ONE_PER_NODE, broker, wait_for_status
+from tests.support.scenes import ONE_PER_NODE, broker, policy_text, wait_for_status
 
 ROOT = Path(__file__).parents[2]
 MOODY = """

@@ -13,7 +13,6 @@ from tests.support.replicas import (
     TAKE_LEASE,
     create_policy,
     edit_policy,
-    policy_text,
 )
 from tests.support.scenes import (
     BROKERS,
@@ -21,6 +20,7 @@ from tests.support.scenes import (
     ONE_PER_NODE,
     broker,
     candidate,
+    policy_text,
     wait_for_status,
 )
 
@@ -81,7 +81,7 @@ def test_edit_applies_in_one_step_and_keeps_pods_and_reservations(api, replica):
     edit_policy(api, cap(3))
     wait_for_status(extender, planVersion=8, reservations=1)
     assert has_room(extender)
-    assert stored_plan(api) == {"format": "1", "version": "8", "policy.yaml": policy_text(cap(3))}
+    assert stored_plan(api) == {"format": "1", "version": "8", "policy.yaml": policy_text(*cap(3))}
 
 
 def test_bad_edit_is_reported_and_changes_nothing_even_for_a_later_replica(api, replica):
@@ -135,7 +135,7 @@ def test_replica_whose_policy_watch_lags_does_not_publish_over_a_newer_plan(api,
     wait_for_status(lagging, planVersion=3)
 
     peer.wait_for_log('"Published plan"', "version=2")
-    assert stored_plan(api) == {"format": "1", "version": "3", "policy.yaml": policy_text(cap(3))}
+    assert stored_plan(api) == {"format": "1", "version": "3", "policy.yaml": policy_text(*cap(3))}
 
 
 def test_publication_that_is_overtaken_loses_the_swap(api, replica):
@@ -149,7 +149,7 @@ def test_publication_that_is_overtaken_loses_the_swap(api, replica):
 
     assert wait_until(lambda: overtaken.hits[0].status) == 409
     wait_for_status(slow, planVersion=2)
-    assert stored_plan(api)["policy.yaml"] == policy_text(cap(3))
+    assert stored_plan(api)["policy.yaml"] == policy_text(*cap(3))
 
 
 def test_deleted_plan_stays_in_force_until_it_is_published_again(api, replica):

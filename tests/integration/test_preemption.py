@@ -32,8 +32,7 @@ def test_preempt_keeps_only_nodes_that_pass_without_their_victims(api, serve):
 
     kept = extender.preempt(candidate(), victims)
 
-    assert kept.pop("empty", []) == []
-    assert kept == {"freed": [uid(leaving)]}
+    assert kept == {"freed": [uid(leaving)], "empty": []}
     assert extender.feasible(candidate(), ["freed"]) == [], "the victims count again afterwards"
 
 

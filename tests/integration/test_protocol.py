@@ -49,7 +49,7 @@ def test_5000_whole_nodes_are_filtered_and_returned_whole(api, serve):
     assert answer["Nodes"]["items"] == [offered[0]]
     assert list(answer["FailedNodes"]) == ["taken"]
     assert len(answer["FailedAndUnresolvableNodes"]) == 4998
-    assert all(entry["Host"] == "free" for entry in extender.call("/prioritize", args))
+    assert extender.call("/prioritize", args) == [{"Host": "free", "Score": 10}]
 
 
 def with_cpu(quantity):

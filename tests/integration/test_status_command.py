@@ -6,8 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from extender.sandbox import node, pod, wait_until
-from tests.support.commands import command, environment, error_of, output_of, policy_text, words
-from tests.support.scenes import ONE_PER_NODE, broker, wait_for_status
+from tests.support.commands import command, environment, error_of, output_of, words
+from tests.support.scenes import ONE_PER_NODE, broker, policy_text, wait_for_status
 
 
 def test_status_shows_totals_and_everything_out_of_the_ordinary(api, proxy, serve):

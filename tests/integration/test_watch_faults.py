@@ -147,8 +147,7 @@ def test_node_with_an_undecodable_pod_is_not_offered_as_empty(api, proxy, serve,
 
     wait_until(lambda: extender.feasible(candidate(), ["a", "b", "c"]) == ["c"])
     answer = extender.filter(candidate(), ["a"])
-    failed = (answer.get("FailedNodes") or {}) | (answer.get("FailedAndUnresolvableNodes") or {})
-    assert failed == {"a": UNDECODABLE}
+    assert answer["FailedAndUnresolvableNodes"] == {"a": UNDECODABLE}
     assert extender.log_lines('"Failed to decode object"', "default/occupant", "plenty")
 
     api.patch("Pod", "occupant", {"metadata": {"labels": {"healed": "yes"}}})

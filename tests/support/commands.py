@@ -1,6 +1,5 @@
 """Runs the `extender` command as a user would: in a process of its own, with its output piped."""
 
-import json
 import os
 import subprocess
 import sys
@@ -44,8 +43,3 @@ def error_of(*arguments, **options):
 def words(text):
     """The text without its alignment and wrapping."""
     return " ".join(text.split())
-
-
-def policy_text(*rules):
-    header = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy"}
-    return json.dumps(header | {"rules": rules})

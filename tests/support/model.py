@@ -16,6 +16,7 @@ from extender._model.pod import decode_pod
 from extender._plugins import BUILT_IN
 from extender._scheduling.verbs import Verbs
 from extender.sandbox import node, pod
+from tests.support.scenes import policy_text
 
 NOW = 1_800_000_000.0
 
@@ -36,8 +37,7 @@ def make_metadata(name, **metadata):
 
 
 def make_policy(rules, plugins=()):
-    document = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
-    return _parse(json.dumps(document), tuple(plugins))
+    return _parse(policy_text(*rules), tuple(plugins))
 
 
 @functools.cache

@@ -1,8 +1,7 @@
 """What replicas share: a policy ConfigMap, its plan and the binder Lease."""
 
-import yaml
-
 from tests.support.cluster import EXTENDER_RULES
+from tests.support.scenes import policy_text
 
 POLICY, PLAN, LEASE = "policy", "policy-plan", "binder"
 FOLLOW_PLAN = f"--policy-configmap=default/{POLICY}"
@@ -34,15 +33,10 @@ LEADER_ELECTION = {
 }
 
 
-def policy_text(rules):
-    policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
-    return yaml.safe_dump(policy)
-
-
 def create_policy(api, rules):
-    data = {"policy.yaml": policy_text(rules)}
+    data = {"policy.yaml": policy_text(*rules)}
     return api.create({"kind": "ConfigMap", "metadata": {"name": POLICY}, "data": data})
 
 
 def edit_policy(api, rules):
-    return api.patch("ConfigMap", POLICY, {"data": {"policy.yaml": policy_text(rules)}})
+    return api.patch("ConfigMap", POLICY, {"data": {"policy.yaml": policy_text(*rules)}})

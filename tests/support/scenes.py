@@ -11,6 +11,12 @@ REFUSED = "kube-extender rule one-broker: "
 NOT_READY = "kube-extender is not ready: waiting for "
 
 
+def policy_text(*rules):
+    return json.dumps(
+        {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
+    )
+
+
 def broker(name, node=None, **options):
     return pod(name, node=node, labels={"role": "broker", **options.pop("labels", {})}, **options)
 

@@ -1,6 +1,7 @@
 """The command line, as far as it goes without a control plane."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import yaml
 from extender._cli.main import extender
 from extender._cli.remote import _beside_us
 from extender._cli.serve import serve
-from tests.support.commands import error_of, output_of, policy_text, run
+from tests.support.commands import error_of, output_of, run
+from tests.support.scenes import policy_text
 
 ROOT = Path(__file__).parents[2]
 POLICY = ROOT / "examples/policies/group-cap.yaml"
@@ -146,4 +148,5 @@ def test_every_command_and_flag_is_documented():
     page = (ROOT / "docs/cli.md").read_text()
     names = [f"extender {name}" for name in extender.commands]
     flags = [p.opts[-1] for command in extender.commands.values() for p in command.params]
-    assert not [name for name in names + [f for f in flags if f[0] == "-"] if name not in page]
+    wanted = names + [flag for flag in flags if flag.startswith("-")]
+    assert [name for name in wanted if not re.search(rf"{name}(?![\w-])", page)] == []

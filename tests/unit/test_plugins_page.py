@@ -14,6 +14,7 @@ BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text
 
 def test_the_page_prints_scratch_as_it_is():
     assert BLOCKS[0] == SCRATCH.read_text()
+    assert SCRATCH.read_text() in (ROOT / "README.md").read_text()
 
 
 def test_the_pages_unit_test_passes(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from extender._cli.schema import schema_of
 from extender._framework.policy import DEFAULT_POLICY, PolicyError, parse_policy
 from extender._framework.registry import load_plugins
 from extender._plugins import BUILT_IN
-from tests.support.commands import output_of, policy_text
+from tests.support.commands import output_of
+from tests.support.scenes import policy_text
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCHEMA = json.loads((EXAMPLES / "policy.schema.json").read_text())

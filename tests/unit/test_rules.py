@@ -3,7 +3,7 @@
 import pytest
 
 from extender import Owner, Plugin
-from extender._framework.evaluator import DRAINING_NODE
+from extender._model.reasons import DRAINING_NODE
 from tests.support.model import NOW, World, make_metadata, make_node, make_pod
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}}

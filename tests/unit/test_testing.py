@@ -41,6 +41,12 @@ def test_an_unconfirmed_bind_counts_until_its_pod_goes():
     assert cluster.feasible(pod("q")) == ["b"]
 
 
+def test_a_new_uid_replaces_its_namesake():
+    cluster = one_per_node()
+    cluster.patch("Pod", "first", {"metadata": {"uid": "namesake"}})
+    assert [each.uid for each in cluster.nodes["a"].pods] == ["namesake"]
+
+
 @pytest.mark.parametrize(
     ("change", "feasible"),
     [
@@ -48,7 +54,6 @@ def test_an_unconfirmed_bind_counts_until_its_pod_goes():
         (lambda c: c.delete("Pod", "first", grace_seconds=30), ["b"]),
         (lambda c: c.set_finished("first"), ["a", "b"]),
         (lambda c: c.apply(pod("first", labels={"still": "bound"})), ["b"]),
-        (lambda c: c.patch("Pod", "first", {"metadata": {"uid": "namesake"}}), ["b"]),
         (lambda c: c.patch("Node", "b", {"spec": {"unschedulable": True}}), []),
         (lambda c: c.delete("Node", "b"), []),
         (lambda c: c.set_policy([]), ["a", "b"]),

@@ -1,6 +1,6 @@
 import weakref
 
-from extender._telemetry.logs import Folder
+from extender._telemetry.logs import Repeats
 from extender.sandbox import wait_until
 
 
@@ -9,13 +9,13 @@ class Subject:
 
 
 def test_a_subject_is_news_again_only_when_its_news_changes():
-    folder = Folder(interval=3600)
+    folder = Repeats(interval=3600)
     told = [folder.is_news("web", news) for news in ("full", "full", "draining", "draining")]
     assert told == [True, False, True, False]
 
 
 def test_a_subject_is_forgotten_after_its_interval_so_that_churn_costs_no_memory():
-    folder, subject = Folder(interval=0.01), Subject()
+    folder, subject = Repeats(interval=0.01), Subject()
     folder.is_news(subject)
     remembered = weakref.ref(subject)
     del subject

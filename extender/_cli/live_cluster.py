@@ -17,7 +17,6 @@ from extender._scheduling.gate import until
 from extender._scheduling.view import ClusterView
 
 _MAX_STALENESS = 3600  # one list is enough, so a user who may not watch is served too
-_UNDER_WAY = ("not started", "polling for the first time", "listing, ", "relisting, ", "handler ")
 
 
 async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) -> Evaluator:
@@ -33,8 +32,10 @@ async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) 
             feeds.follow(evaluator.rules)
             viewing = asyncio.create_task(view.run())
             try:
-                if not await until(lambda: not _awaited(view, evaluator, client.host), timeout):
-                    awaited = ", ".join(_awaited(view, evaluator, client.host))
+                if not await until(
+                    lambda: not _awaited(view, feeds, evaluator, client.host), timeout
+                ):
+                    awaited = ", ".join(_awaited(view, feeds, evaluator, client.host))
                     raise click.ClickException(
                         f"{client.host}: still waiting for {awaited} after {timeout:g}s;"
                         " raise --timeout"
@@ -49,7 +50,7 @@ async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) 
     return evaluator
 
 
-def _awaited(view: ClusterView, evaluator: Evaluator, host: str) -> list[str]:
+def _awaited(view: ClusterView, feeds: FeedRunner, evaluator: Evaluator, host: str) -> list[str]:
     """What is still loading. Where a server would retry, this gives up."""
     for informer in view.informers:
         if informer.error and informer.awaited() == informer.error:
@@ -59,7 +60,7 @@ def _awaited(view: ClusterView, evaluator: Evaluator, host: str) -> list[str]:
         for name, feed in rule.feeds.items():
             if (state := feed._awaited()) is None:
                 continue
-            if state.startswith(_UNDER_WAY):
+            if state != feeds.error(feed):
                 awaited.append(f"feed {rule.name}/{name}")
             elif feed.required:
                 raise click.ClickException(f"feed {rule.name}/{name}: {' '.join(state.split())}")

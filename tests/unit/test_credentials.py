@@ -1,0 +1,20 @@
+import datetime
+
+from kubernetes_asyncio.config import incluster_config
+
+from extender._kube.credentials import Credentials
+
+
+async def test_a_rotated_service_account_token_is_picked_up(tmp_path, monkeypatch):
+    (token := tmp_path / "token").write_text("first")
+    (authority := tmp_path / "ca.crt").write_text("unused until a call is made")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(authority))
+    monkeypatch.setattr(incluster_config, "TOKEN_REFRESH_PERIOD", datetime.timedelta())
+
+    credentials = await Credentials.load(None)
+    assert await credentials.authorization() == "Bearer first"
+    token.write_text("second")
+    assert await credentials.authorization() == "Bearer second"
