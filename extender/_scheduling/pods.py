@@ -9,6 +9,7 @@ from extender._model.pod import Pod, decode_pod
 from extender._model.wire import DECODE_ERRORS
 
 FENCE = "kube-extender/fence"
+WOKEN = "kube-extender/woken-at"
 
 
 class PodClient:

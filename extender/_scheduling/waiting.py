@@ -11,6 +11,7 @@ from extender._model.pod import Pod
 from extender._model.reasons import mentions_refusal
 
 _UNSEEN_LIMIT = 300.0
+_CLAIM = 3.0  # for how long a woken pod keeps the room it was woken for from the next in line
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,16 @@ class Waiter:
     blames_us: bool = False
     woken_at: float = 0.0
     unanswered: int = 0  # wake-ups since kube-scheduler last asked about it
+    failed_patches: int = 0
+    judged_at: float = 0.0  # by itself, and not through another pod of its kind
+
+    def is_due(self, now: float) -> bool:
+        backoff = min(5 * 2**self.unanswered, 300) if self.unanswered else 1
+        return now - self.woken_at >= backoff
+
+    def is_in_line(self, now: float) -> bool:
+        """A woken pod that does not come back stands aside until it is due again."""
+        return not self.unanswered or now - self.woken_at <= _CLAIM or self.is_due(now)
 
 
 class WaitingPods:
@@ -55,7 +66,7 @@ class WaitingPods:
         waiter.refusals += 1
         return waiter
 
-    def reconcile(self, now: float, schedulers: Collection[str], passed: Collection[str]) -> int:
+    def reconcile(self, now: float, passed: Collection[str]) -> int:
         """Follow the pending pods. Returns how many were woken for nothing."""
         pending, wasted = self._cache.pending, 0
         for uid, waiter in list(self.by_uid.items()):
@@ -71,9 +82,8 @@ class WaitingPods:
         # The pods' own conditions say whom an earlier process or a peer refused.
         for uid in pending.keys() - self.by_uid.keys():
             pod = pending[uid]
-            ours = not schedulers or pod.scheduler_name in schedulers
             placing = uid in passed or uid in self._cache.placed
-            if ours and _blames_us(pod) and not placing and not pod.terminating:
+            if _blames_us(pod) and not placing and not pod.terminating:
                 self.by_uid[uid] = Waiter(pod, None, pod.created, seen=True, blames_us=True)
         return wasted
 

@@ -1,7 +1,16 @@
+import pytest
 from msgspec.structs import replace
 
+from extender import Plugin
+from extender._kube.errors import ApiError
 from extender._scheduling.waker import Waker
 from tests.support.model import NOW, World, make_node, make_pod
+
+
+@pytest.fixture(autouse=True)
+def no_time_limit_on_trials(monkeypatch):
+    monkeypatch.setattr("extender._scheduling.waker._MAX_TRIAL", 3600)
+
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}
 BLAME = "0/1 nodes are available: 1 kube-extender rule cap: the group is at its cap."
@@ -10,15 +19,17 @@ BLAME = "0/1 nodes are available: 1 kube-extender rule cap: the group is at its 
 class Line(World):
     """Pods that wait for node a, which `occupant` fills."""
 
-    def __init__(self, *waiting):
+    def __init__(self, *waiting, rule=CAP, plugins=()):
         self.occupant = make_pod("occupant", node="a")
-        super().__init__([CAP], [make_node("a")], [self.occupant])
+        super().__init__([rule], [make_node("a")], [self.occupant], plugins)
         self.waker, self.touched = Waker(self.verbs, self), []
         for pod in waiting:
             assert self.filter(pod) == []
             self.add(replace(pod, scheduling_message=BLAME))
 
     async def touch(self, pod, annotation):
+        if pod.name == "unpatchable":
+            raise ApiError("denied by a webhook", 400)
         self.touched.append(pod.name)
         return pod
 
@@ -84,3 +95,29 @@ async def test_a_pod_that_is_deleted_or_bound_stops_waiting():
     line.make_room()
     assert await line.woken_after() == []
     assert line.verbs.waiting.by_uid == {}
+
+
+async def test_a_pod_that_cannot_be_patched_does_not_strand_those_behind_it():
+    line = Line(make_pod("unpatchable", {"priority": 1}), *aged(1))
+    line.make_room()
+    assert [name for _ in range(8) for name in await line.woken_after(1)] == ["p0"]
+
+
+async def test_replicas_that_a_plugin_tells_apart_are_each_judged():
+    approved = set()
+
+    class ByName(Plugin):
+        def filter(self, pod, node):
+            return None if pod.name in approved else "not approved"
+
+    line = Line(*aged(2), rule={"name": "r", "plugin": "ByName"}, plugins=[ByName])
+    approved.add("p1")
+    assert await line.woken_after() + await line.woken_after() == ["p1"]
+
+
+async def test_a_second_profiles_pods_are_woken_after_those_of_the_known_one():
+    line = Line(*aged(1))
+    line.add(make_pod("other", {"scheduling_message": BLAME, "priority": 9}, scheduler="second"))
+    line.make_room()
+    assert await line.woken_after() == ["p0"]
+    assert await line.woken_after(4) == ["other"]
