@@ -35,8 +35,7 @@ def read_document(text: str | bytes) -> tuple[Any, list[Mistake]]:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise DocumentError(f"it is not valid YAML: {place}{error.problem}") from error
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        # The last three are how the loader fails on such scalars as 2026-13-45 or `!!bool 7`.
+    except yaml.YAMLError as error:
         raise DocumentError(f"it is not valid YAML: {' '.join(str(error).split())}") from error
 
 

@@ -81,9 +81,17 @@ def load_policy(path: Path, registry: Registry) -> Policy:
 def parse_policy(text: str | bytes, registry: Registry) -> Policy:
     """Return the rules, or raise PolicyError with every mistake."""
     try:
-        document, mistakes = read_document(text)
+        return _parse(text, registry)
+    except PolicyError:
+        raise
     except DocumentError as error:
         raise PolicyError(str(error)) from error
+    except Exception as error:  # odd scalars trip the libraries, and no edit may end the process
+        raise PolicyError(printable(f"it is not valid YAML: {describe(error)}")) from error
+
+
+def _parse(text: str | bytes, registry: Registry) -> Policy:
+    document, mistakes = read_document(text)
     mistakes += find_mistakes(document, PolicyFile)
     rules = document.get("rules") if isinstance(document, dict) else None
     entries = dict(enumerate(rules[:_MAX_RULES])) if isinstance(rules, list) else {}

@@ -94,11 +94,15 @@ class KubeClient:
             "Content-Type": f"application/{'merge-patch+json' if verb == 'patch' else 'json'}",
         }
         try:
+            url = self.host + resource.path(namespace, name)
+        except ValueError as error:
+            raise ApiError(f"cannot {verb} {resource}: {error}", status=400) from error
+        try:
             if authorization := await self._credentials.authorization():
                 headers["Authorization"] = authorization
             async with await self._transport.request(
                 _METHODS.get(verb, "GET"),
-                self.host + resource.path(namespace, name),
+                url,
                 query_params=dict(query),
                 headers=headers,
                 body=body,

@@ -62,7 +62,7 @@ class EventRecorder:
             event = await queue.get()
             try:
                 await client.create(EVENTS, event["metadata"]["namespace"], event)
-            except (ApiError, ValueError) as error:  # ValueError: a request's impossible namespace
+            except ApiError as error:
                 if self._failures.is_news(EVENTS):
                     log.warning("Failed to write event", reason=event["reason"], err=str(error))
             await asyncio.sleep(1 / _PER_SECOND)

@@ -45,6 +45,17 @@ def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
     assert scheduled_at(api, "waiting") - scheduled_at(api, "never-ready") >= 3
 
 
+def test_waiter_with_an_impossible_name_does_not_end_the_process(api, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    extender = serve(policy=ONE_PER_NODE)
+    assert extender.feasible(broker("../../nodes/a"), ["a"]) == []
+
+    api.delete("Pod", "occupant")
+
+    extender.wait_for_log('"Failed to wake pod"', "is not a valid name")
+    assert extender.ready
+
+
 def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(sandbox, api, proxy, serve):
     api.create_all([node("a"), broker("occupant", "a")])
     sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
