@@ -11,6 +11,7 @@ import msgspec
 from extender._framework.feeds import Feed, PolledFeed, WatchFeed
 from extender._framework.rule import Rule
 from extender._informer.informer import Informer
+from extender._informer.registration import reraise_if_cancelled
 from extender._informer.source import ApiSource
 from extender._kube.client import KubeClient
 from extender._kube.resource import Resource
@@ -44,7 +45,8 @@ class _Poller:
         while True:
             try:
                 await self._poll()
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                reraise_if_cancelled()
                 self.error = describe(error)
                 if self._failures.is_news(self._name, type(error).__name__):
                     log.warning("Failed to poll feed", feed=self._name, err=self.error)

@@ -59,7 +59,7 @@ class Informer(Generic[T]):
         if self.staleness > self._max_staleness:
             return f"no sign of life for {format_duration(self.staleness)}"
         for registration in self.registrations:
-            if not registration.caught_up:
+            if not registration.caught_up or registration.stuck_for > self._max_staleness:
                 return f"handler {registration.name} has {registration.backlog} objects to go"
         return None
 

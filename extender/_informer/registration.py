@@ -17,6 +17,12 @@ Handler = Callable[[T | None, T | None], Awaitable[None] | None]
 _TIME_SLICE = 0.02
 
 
+def reraise_if_cancelled() -> None:
+    """For an except block around others' code, which may raise CancelledError of its own."""
+    if (task := asyncio.current_task()) is not None and task.cancelling():
+        raise asyncio.CancelledError
+
+
 class Registration(Generic[T]):
     def __init__(self, name: str, handler: Handler[T]) -> None:
         self.name = name
@@ -26,6 +32,7 @@ class Registration(Generic[T]):
         self._handled = 0
         self._first_list_end: int | None = None
         self._last_list_end = 0
+        self._awaiting_since: float | None = None
 
     @property
     def has_synced(self) -> bool:
@@ -40,6 +47,11 @@ class Registration(Generic[T]):
     @property
     def backlog(self) -> int:
         return len(self._queue)
+
+    @property
+    def stuck_for(self) -> float:
+        """For how long an async handler has been working on one change."""
+        return 0 if self._awaiting_since is None else time.monotonic() - self._awaiting_since
 
     def deliver(self, changes: Iterable[Change[T]]) -> None:
         self._queue.extend(changes)
@@ -60,12 +72,15 @@ class Registration(Generic[T]):
                 try:
                     outcome = self._handler(old, new)
                     if outcome is not None and inspect.isawaitable(outcome):
+                        self._awaiting_since = time.monotonic()
                         await outcome
-                except Exception as error:
+                except (Exception, asyncio.CancelledError) as error:
+                    reraise_if_cancelled()
                     key = next(each.key for each in (new, old) if each is not None)
                     failure = {"handler": self.name, "object": key, "err": describe(error)}
                     log.error("Handler failed", **failure, exc_info=error)
                 self._queue.popleft()
+                self._awaiting_since = None
                 self._handled += 1
                 if time.monotonic() > yield_at:  # a long list must not starve the probes
                     await asyncio.sleep(0)

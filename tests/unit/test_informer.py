@@ -120,6 +120,25 @@ async def test_a_handlers_exception_is_logged_and_the_rest_is_delivered(script, 
     assert [line["object"] for line in logs if line["event"] == "Handler failed"] == ["a"]
 
 
+async def test_a_handler_that_raises_cancelled_error_does_not_end_its_queue(script, informer):
+    async def faulty(old, new):
+        raise asyncio.CancelledError
+
+    registration = informer.add_handler("faulty", faulty)
+    script.answer_list(Item("a"), Item("b"))
+    await eventually(lambda: registration.has_synced)
+
+
+async def test_a_handler_that_hangs_after_the_first_list_makes_the_view_stale(script, informer):
+    registration = informer.add_handler("hung", lambda old, new: asyncio.Event().wait())
+    script.answer_list()
+    script.send(Item("a"))
+    await eventually(lambda: registration.stuck_for)
+    assert informer.awaited() is None
+    registration._awaiting_since -= 301
+    assert informer.awaited() == "handler hung has 1 objects to go"
+
+
 async def test_a_relist_delivers_exactly_what_the_gap_hid(script, informer):
     changes = recording(informer)
     script.answer_list(Item("same"), Item("gone"), Item("edited"), Item("reborn"))
