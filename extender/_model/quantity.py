@@ -7,7 +7,10 @@ from functools import lru_cache
 
 NANO = 10**9
 
-_MAX_NANOS = (2**63 - 1) * NANO
+# The API server stores any exponent. Were such a pod undecodable, it would close its node to all.
+SATURATED = 10**30
+
+_MAX_BINARY = 2**63 - 1
 _MAX_LENGTH = 128
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -19,7 +22,9 @@ _QUANTITY = re.compile(
 
 def parse_quantity(quantity: str | float) -> Decimal:
     """Return the value of a quantity such as "250m" or "1.5Gi", or raise ValueError."""
-    return Decimal(parse_nanos(str(quantity))) / NANO
+    if abs(nanos := parse_nanos(str(quantity))) >= SATURATED * NANO:
+        raise ValueError(f"the quantity {reprlib.repr(quantity)} is too large")
+    return Decimal(nanos) / NANO
 
 
 @lru_cache(maxsize=4096)
@@ -35,9 +40,7 @@ def parse_nanos(quantity: str) -> int:
     # Beyond these bounds the result is the same, and the power would take minutes to compute.
     power: int = 10 ** min(abs(exponent), 2 * _MAX_LENGTH)
     nanos = digits * power if exponent >= 0 else -(-digits // power)
-    if nanos > _MAX_NANOS and suffix not in _BINARY:
-        raise ValueError(f"the quantity {reprlib.repr(quantity)} is too large")
-    nanos = min(nanos, _MAX_NANOS)
+    nanos = min(nanos, (_MAX_BINARY if suffix in _BINARY else SATURATED) * NANO)
     return -nanos if match["sign"] == "-" else nanos
 
 

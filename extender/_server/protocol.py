@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from extender._framework.evaluator import Filtered
 from extender._model.pod import Pod, decode_pod
+from extender._model.quantity import SATURATED
 from extender._model.wire import DECODE_ERRORS, Identity, decode_identity
 from extender._scheduling.binder import Binding
 
@@ -149,7 +150,11 @@ def _decode_pod(data: Raw) -> Pod:
         raise MalformedRequestError("the request has no Pod")
     if len(data) > _MAX_POD:
         raise MalformedRequestError(f"the Pod is larger than {_MAX_POD // 2**20} MiB")
-    return _decode("Pod", lambda: decode_pod(data))
+    pod = _decode("Pod", lambda: decode_pod(data))
+    for resource, amount in pod.limits_or_requests.items():
+        if amount >= SATURATED:
+            raise MalformedRequestError(f"the Pod's quantity of {resource} is too large")
+    return pod
 
 
 def _decode(subject: str, decode: Callable[[], T]) -> T:

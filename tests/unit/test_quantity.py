@@ -29,6 +29,7 @@ from extender._model.resources import amounts
         ("128974848000m", 128_974_848, 128_974_848_000),
         ("1.G", 10**9, 10**12),
         ("1E", 10**18, 10**21),
+        ("12E", 12 * 10**18, 12 * 10**21),
         ("1Ei", 2**60, 2**60 * 1000),
         ("9Ei", 2**63 - 1, (2**63 - 1) * 1000),
         ("Mi", 0, 0),
@@ -55,8 +56,9 @@ def test_malformed_quantities_are_refused(quantity):
         parse_quantity(quantity)
 
 
-@pytest.mark.parametrize("quantity", ["12E", "1e19", "1e999999999999"])
-def test_quantities_beyond_64_bits_are_refused(quantity):
+@pytest.mark.parametrize("quantity", ["1e30", "1e999999999999"])
+def test_an_absurd_quantity_is_refused_in_arguments_but_saturates_in_a_pod(quantity):
+    assert amounts({"memory": quantity}) == {"memory": 10**30}
     with pytest.raises(ValueError, match="too large"):
         parse_quantity(quantity)
 
