@@ -119,7 +119,7 @@ class SharedPlan(Plan):
         text = self._judge(await self._read(self._policy_name))
         if text is None or (plan and plan.data.get("format", _FORMAT) != _FORMAT):
             return True  # a later release's plan is not ours to overwrite
-        if plan and plan.data.get(_POLICY_KEY) == text and _version(plan):
+        if plan and plan.data.get(_POLICY_KEY) == text and _version(plan) and "format" in plan.data:
             return True
         if not self._may_publish():
             return False

@@ -26,10 +26,6 @@ async def _fence_pending_pods(client: KubeClient, schedulers: Collection[str]) -
     backoff, limit = Backoff(), asyncio.Semaphore(_CONCURRENCY)
     source = ApiSource(client, PODS, decode_pod, field_selector="spec.nodeName=")
 
-    async def fence(pod: Pod) -> None:
-        async with limit:
-            await _fence(client, pod)
-
     while True:
         try:
             pending = [pod async for page in source.list() for pod in page.items]
@@ -37,21 +33,25 @@ async def _fence_pending_pods(client: KubeClient, schedulers: Collection[str]) -
         except ApiError as error:
             log.warning("Failed to list", resource="pending pods", err=str(error))
             await asyncio.sleep(max(backoff.next(), error.retry_after))
-    await asyncio.gather(*(fence(pod) for pod in pending if pod.scheduler_name in schedulers))
+    ours = [pod for pod in pending if pod.scheduler_name in schedulers]
+    await asyncio.gather(*(_fence(client, pod, limit) for pod in ours))
 
 
-async def _fence(client: KubeClient, pod: Pod) -> None:
-    backoff, rejections = Backoff(), 0
+async def _fence(client: KubeClient, pod: Pod, limit: asyncio.Semaphore) -> None:
+    backoff, rejections, delay = Backoff(), 0, 0.0
     while rejections < _MAX_REJECTIONS:
-        try:
-            await PodClient(client).touch(pod, FENCE)
-            return
-        except ApiError as error:
-            # An admission webhook that rejects one pod's patch must not stop all binding. But a
-            # busy or absent API server is waited for: it would accept a late Binding afterwards.
-            rejections += error.status != 429 and await _can_read(client, pod)
-            log.warning("Failed to fence pod", pod=pod.key, err=str(error))
-            await asyncio.sleep(max(backoff.next(), error.retry_after))
+        await asyncio.sleep(delay)  # outside the limit, or many rejected pods would take minutes
+        async with limit:
+            try:
+                await PodClient(client).touch(pod, FENCE)
+                return
+            except ApiError as error:
+                # An admission webhook that rejects a pod's patch must not stop all binding. But a
+                # busy or absent API server is waited for: it would accept a late Binding later.
+                rejections += error.status != 429 and await _can_read(client, pod)
+                if not delay:
+                    log.warning("Failed to fence pod", pod=pod.key, err=str(error))
+                delay = max(backoff.next(), error.retry_after)
     log.error("Left pod unfenced", pod=pod.key)
 
 

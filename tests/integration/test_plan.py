@@ -208,6 +208,16 @@ def test_plan_of_an_unknown_format_is_neither_enforced_nor_overwritten(api, repl
     assert api.get("ConfigMap", PLAN) == plan
 
 
+def test_plan_that_lost_its_format_key_is_published_again(api, replica):
+    damaged = format_1_plan()
+    del damaged["data"]["format"]
+    api.create(damaged)
+    data = {"policy.yaml": damaged["data"]["policy.yaml"]}
+    api.create({"kind": "ConfigMap", "metadata": {"name": POLICY}, "data": data})
+
+    assert replica(FOLLOW_PLAN).status()["planVersion"] == 8
+
+
 def test_plan_stored_in_format_1_opens_and_its_versions_go_on(api, replica):
     api.create_all([format_1_plan(), broker("occupant", "a")])
 
