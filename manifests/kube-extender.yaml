@@ -67,7 +67,7 @@ data:
       leaderElect: true
       resourceNamespace: "kube-extender"
       resourceName: kube-extender-scheduler
-      # Half the default, so that a standby asks before a leader that gave way has restarted.
+      # Half the default, so that a standby usually asks before a leader that gave way has restarted.
       retryPeriod: 1s
     percentageOfNodesToScore: 100
     profiles:
@@ -241,7 +241,7 @@ spec:
         app.kubernetes.io/version: "0.1.0"
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/scheduler-config: "118f46e277889aa526d96cdac19804ad5fcbece69c08b2e06993e5879ca42600"
+        checksum/scheduler-config: "06b353ded39eac0245e2aef92aa8948970c6e9be515aeb452aa3cd55c2fb82c7"
     spec:
       serviceAccountName: kube-extender
       enableServiceLinks: false

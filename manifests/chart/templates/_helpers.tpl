@@ -39,7 +39,7 @@ leaderElection:
   leaderElect: true
   resourceNamespace: {{ .Release.Namespace | quote }}
   resourceName: {{ include "kube-extender.fullname" . }}-scheduler
-  # Half the default, so that a standby asks before a leader that gave way has restarted.
+  # Half the default, so that a standby usually asks before a leader that gave way has restarted.
   retryPeriod: 1s
 percentageOfNodesToScore: 100
 profiles:
