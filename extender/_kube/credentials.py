@@ -3,6 +3,8 @@
 import asyncio
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
@@ -20,6 +22,12 @@ class CredentialsError(Exception):
 
 class Credentials:
     def __init__(self, configuration: Configuration, loader: KubeConfigLoader | None) -> None:
+        # With trust_env, aiohttp reads .netrc and the proxy variables on two threads for every
+        # request, which was a quarter of the CPU that a pod cost.
+        configuration.trust_env = False
+        server = urlsplit(str(configuration.host))
+        if not configuration.proxy and not proxy_bypass(server.netloc):
+            configuration.proxy = getproxies().get(server.scheme)
         self.configuration = configuration
         self._loader = loader
         self._rejected = asyncio.Event()

@@ -1,5 +1,7 @@
 import datetime
 
+import pytest
+from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import incluster_config
 
 from extender._kube.credentials import Credentials
@@ -18,3 +20,10 @@ async def test_a_rotated_service_account_token_is_picked_up(tmp_path, monkeypatc
     assert await credentials.authorization() == "Bearer first"
     token.write_text("second")
     assert await credentials.authorization() == "Bearer second"
+
+
+@pytest.mark.parametrize(("exempt", "proxy"), [("", "http://127.0.0.1:2"), ("127.0.0.1", None)])
+def test_the_proxy_variables_apply(monkeypatch, exempt, proxy):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:2")
+    monkeypatch.setenv("no_proxy", exempt)
+    assert Credentials(Configuration("https://127.0.0.1:1"), None).configuration.proxy == proxy
