@@ -13,9 +13,9 @@ from extender.sandbox._binaries import install
 from extender.sandbox._process import free_port
 
 SIZES = 1000, 5000
-PENDING = 1500
-WARM_UP = 100  # pods, in which connections open and every shape is seen
-WINDOW = 5.0
+PENDING = 1200
+WARM_UP = 60  # pods, in which connections open and every shape is seen
+WINDOW = 4.0
 
 _serial = itertools.count()
 _NO_BINDER = {"bindVerb": "", "preemptVerb": ""}
@@ -69,7 +69,6 @@ def _build_go_baseline(directory):
 
 def _measure(sandbox, start, percentage):
     api = sandbox.api
-    api.delete_all("Event")
     missing = PENDING - len(api.list("Pod"))
     numbers = itertools.islice(_serial, missing)
     api.create_all(workload.replica(f"pod-{n}", n % workload.SHAPES) for n in numbers)

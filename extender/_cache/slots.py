@@ -7,12 +7,15 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from extender._cache.name_index import NameIndex
 from extender._model.node import Node
 
 K = TypeVar("K", bound=Hashable)
 D = TypeVar("D", bound=np.generic)
 
 Indexes = NDArray[np.intp]
+
+_INDEXED = range(1500, 50_000)  # fewer names are quicker without it, and more are no real cluster
 
 
 def grown(array: NDArray[D], size: int) -> NDArray[D]:
@@ -45,16 +48,29 @@ class NodeSlots:
         self.by_name = self._numbering.numbers
         self.nodes: dict[int, Node] = {}
         self.ordinary = np.zeros(1, np.bool_)  # no pod is barred from it before the rules are asked
+        self._index: NameIndex | None = None  # built when it is next needed
+        self._last: tuple[Sequence[str], Indexes] | None = None
 
     def add(self, node: Node) -> None:
         slot = self._numbering.add(node.name)
         self.nodes[slot] = node
+        self._index = self._last = None
         self.ordinary = grown(self.ordinary, slot + 1)
 
     def remove(self, name: str) -> None:
         slot = self._numbering.remove(name)
         del self.nodes[slot]
         self.ordinary[slot] = False
+        self._index = self._last = None
 
     def of(self, names: Sequence[str]) -> Indexes:
-        return np.fromiter(map(self.by_name.get, names, repeat(0)), np.intp, len(names))
+        """Callers change neither the names nor the result: the same object gets the same again."""
+        if self._last is None or self._last[0] is not names:
+            self._last = names, self._look_up(names)
+        return self._last[1]
+
+    def _look_up(self, names: Sequence[str]) -> Indexes:
+        if len(names) not in _INDEXED:
+            return np.fromiter(map(self.by_name.get, names, repeat(0)), np.intp, len(names))
+        self._index = self._index or NameIndex(self.by_name)
+        return self._index.look_up(names)

@@ -3,7 +3,7 @@
 Filter and prioritize read from here. Bind does not: a cap never rests on a remembered verdict.
 """
 
-from collections import Counter
+import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -14,7 +14,7 @@ from extender._cache.slots import Indexes, NodeSlots, Numbering, grown
 from extender._model.node import Node
 from extender._model.pod import Pod
 
-_MAX_CELLS = 1_000_000  # 17 bytes each: some 180 shapes on 5,000 nodes
+_MAX_CELLS = 1_000_000  # 13 bytes each: some 180 shapes on 5,000 nodes
 
 Bytes = NDArray[np.uint8]
 
@@ -25,16 +25,17 @@ class Domains:
     def __init__(self, slots: NodeSlots) -> None:
         self.slots = slots
         self.by_node: dict[str, int] = {}
-        self.generations = np.zeros(1, np.int64)  # of each domain; a change in it adds one
+        self.samples: dict[int, Node] = {}  # any one node of each domain
+        self.generations = np.zeros(1, np.uint32)  # of each domain; a change in it adds one
         self._by_slot = np.zeros(1, np.intp)
         self._numbering: Numbering[Hashable] = Numbering()
         self._keys: dict[int, Hashable] = {}
-        self._sizes: Counter[int] = Counter()
+        self._members: dict[int, dict[str, Node]] = {}
 
     def enter(self, node: Node, key: Hashable) -> None:
         domain = self.by_node[node.name] = self._numbering.add(key)
         self._keys[domain] = key
-        self._sizes[domain] += 1
+        self._members.setdefault(domain, {})[node.name] = self.samples[domain] = node
         self.generations = grown(self.generations, domain + 1)
         self._assign(node, domain)
         self.generations[domain] += 1
@@ -43,8 +44,11 @@ class Domains:
         domain = self.by_node.pop(node.name)
         self._assign(node, 0)
         self.generations[domain] += 1
-        self._sizes[domain] -= 1
-        if not self._sizes[domain]:
+        del self._members[domain][node.name]
+        if self._members[domain]:
+            self.samples[domain] = next(reversed(self._members[domain].values()))
+        else:
+            del self._members[domain], self.samples[domain]
             self._numbering.remove(self._keys.pop(domain))
 
     def of(self, slots: Indexes) -> Indexes:
@@ -61,8 +65,9 @@ class Domains:
 class _Table:
     def __init__(self, size: int, ungoverned: int) -> None:
         self.values = np.full(size, ungoverned, np.uint8)
-        self.generations = np.zeros(size, np.int64)
+        self.generations = np.zeros(size, np.uint32)
         self.expiries = np.full(size, np.inf)
+        self.first_expiry = math.inf  # or earlier
 
     def __len__(self) -> int:
         return len(self.values)
@@ -86,20 +91,30 @@ class Memo:
         self._tables.clear()
 
     def look_up(self, pod: Pod, shape: Hashable | None, slots: Indexes, now: float) -> Bytes:
-        generations, domains = self._domains.generations, self._domains.of(slots)
-        table = self._table(shape, len(generations))
-        outdated = (table.generations != generations) | (table.expiries <= now)
-        asked = outdated.take(domains).nonzero()[0]
-        if len(asked):
-            sample = np.zeros(len(table), np.intp)  # any one offered node of each outdated domain
-            sample[domains[asked]] = slots[asked]
-            due = sample.nonzero()[0]
-            nodes = [self._domains.slots.nodes[slot] for slot in sample[due].tolist()]
-            # Expiry first: were the clock to pass it in between, the verdict would outlive it.
-            table.expiries[due] = [self._expires(node) for node in nodes]
-            table.values[due] = [self._verdict(pod, node) for node in nodes]
-            table.generations[due] = generations[due]
-        return table.values.take(domains)
+        table = self._table(shape, len(self._domains.generations))
+        outdated = table.generations != self._domains.generations
+        if table.first_expiry <= now:
+            outdated |= table.expiries <= now
+            table.first_expiry = table.expiries.min()
+        due = outdated.nonzero()[0]
+        if len(due) > len(slots) // 4:  # so many that it pays to skip those not offered
+            offered = np.zeros(len(table), np.bool_)
+            offered[self._domains.of(slots)] = True
+            due = due[offered[due]]
+        if len(due):
+            self._refresh(table, pod, due)
+        if not table.values.any():
+            return np.zeros(len(slots), np.uint8)
+        return table.values.take(self._domains.of(slots))
+
+    def _refresh(self, table: _Table, pod: Pod, domains: Indexes) -> None:
+        nodes = list(map(self._domains.samples.get, domains.tolist()))
+        # Expiry first: were the clock to pass it in between, the verdict would outlive it.
+        expiries = [self._expires(node) if node else math.inf for node in nodes]
+        table.expiries[domains] = expiries
+        table.first_expiry = min(table.first_expiry, *expiries)
+        table.values[domains] = [self._verdict(pod, node) if node else 0 for node in nodes]
+        table.generations[domains] = self._domains.generations[domains]
 
     def _table(self, shape: Hashable | None, size: int) -> _Table:
         table = self._tables.get(shape)

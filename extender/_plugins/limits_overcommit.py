@@ -25,51 +25,49 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
     def __init__(self, args: LimitsOvercommitArgs) -> None:
         super().__init__(args)
         self._ceilings: dict[str, dict[str, int]] = {}  # by node and resource
-        self._committed: dict[str, dict[str, int]] = {}
+        self._room: dict[str, dict[str, int]] = {}  # what is left below the ceiling
 
     def filter(self, pod: Pod, node: Node) -> str | None:
-        committed = self._committed[node.name]
-        for name, ceiling in self._ceilings[node.name].items():
+        for name, room in self._room[node.name].items():
             # A pod that adds nothing to a resource cannot be what overcommits it.
-            if (limit := self._limit(name, pod, node)) and committed[name] + limit > ceiling:
+            if (limit := self._limit(name, pod, node)) and limit > room:
                 return f"{name} limits would be overcommitted"
         return None
 
     def score(self, pod: Pod, node: Node) -> float:
-        committed, fullest = self._committed[node.name], 0.0
+        room, least = self._room[node.name], 1.0
         for name, ceiling in self._ceilings[node.name].items():
-            used = (committed[name] + self._limit(name, pod, node)) / (ceiling or 1)
-            if used > fullest:
-                fullest = used
-        return 100 * (1 - fullest)
+            if ceiling and (left := (room[name] - self._limit(name, pod, node)) / ceiling) < least:
+                least = left
+        return 100 * least
 
     def figures(self, pod: Pod, node: Node) -> str:
         return ", ".join(
-            f"{name} limits {format_amount(name, self._committed[node.name][name])}"
+            f"{name} limits {format_amount(name, ceiling - self._room[node.name][name])}"
             f" + {format_amount(name, self._limit(name, pod, node))}"
             f" of {format_amount(name, ceiling)}"
             for name, ceiling in self._ceilings[node.name].items()
         )
 
     def node_added(self, node: Node) -> None:
-        self._committed[node.name] = dict.fromkeys(self.args.ratios, 0)
         self._ceilings[node.name] = {
             name: int(Fraction(str(ratio)) * node.allocatable[name])
             for name, ratio in self.args.ratios.items()
         }
+        self._room[node.name] = dict(self._ceilings[node.name])
 
     def node_removed(self, node: Node) -> None:
-        del self._committed[node.name], self._ceilings[node.name]
+        del self._room[node.name], self._ceilings[node.name]
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        committed = self._committed[node.name]
-        for name in committed:
-            committed[name] += self._limit(name, pod, node)
+        room = self._room[node.name]
+        for name in room:
+            room[name] -= self._limit(name, pod, node)
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        committed = self._committed[node.name]
-        for name in committed:
-            committed[name] -= self._limit(name, pod, node)
+        room = self._room[node.name]
+        for name in room:
+            room[name] += self._limit(name, pod, node)
 
     def shape(self, pod: Pod) -> Hashable:
         return pod.limits, pod.limits_or_requests, pod.limited

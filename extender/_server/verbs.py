@@ -31,6 +31,7 @@ class VerbRoutes:
         self._extender = extender
         self._verbs, self._lookahead = extender.verbs, extender.binder.lookahead
         self._slots = extender.cache.slots
+        self._last: tuple[bytes, protocol.Candidates] | None = None
         self._rejections = Repeats(interval=10)
 
     def routes(self) -> list[web.RouteDef]:
@@ -38,7 +39,7 @@ class VerbRoutes:
         return [web.post(f"/{verb.__name__}", self._handler(verb)) for verb in verbs]
 
     async def filter(self, body: bytes) -> web.Response:
-        pod, names, _ = candidates = protocol.decode_candidates(body)
+        pod, names, _ = candidates = self._decode_candidates(body)
         await self._lookahead.wait(pod.uid)
         if not await self._extender.pass_gate("filter", pod):
             return failure(self._extender.gate.error(), 200)
@@ -51,7 +52,7 @@ class VerbRoutes:
         return reply(protocol.encode_filtered(candidates, filtered))
 
     async def prioritize(self, body: bytes) -> web.Response:
-        pod, names, _ = protocol.decode_candidates(body)
+        pod, names, _ = self._decode_candidates(body)
         if not await self._extender.pass_gate("prioritize", pod):
             return failure(self._extender.gate.error(), 503)
         scores = self._verbs.prioritize(pod, self._slots.of(names))
@@ -68,6 +69,14 @@ class VerbRoutes:
         uids = {node: [victim.uid for victim in each.pods or ()] for node, each in victims.items()}
         kept = self._verbs.preempt(pod, uids)
         return reply(protocol.encode_preemption({node: victims[node] for node in kept}))
+
+    def _decode_candidates(self, body: bytes) -> protocol.Candidates:
+        """When every node has passed, prioritize is sent the very bytes that filter was."""
+        if self._last is not None and self._last[0] == body:
+            return self._last[1]
+        candidates = protocol.decode_candidates(body)
+        self._last = (body, candidates) if candidates.whole_nodes is None else None
+        return candidates
 
     def _handler(self, verb: Callable[[bytes], Awaitable[web.Response]]) -> Handler:
         name = verb.__name__

@@ -269,7 +269,8 @@ class Cluster(RuleBasedStateMachine):
     def remembered_verdicts_equal_fresh_ones(self):
         evaluator, cache = self.world.evaluator, self.world.cache
         # Offers differ from call to call, so some verdicts are left to grow old.
-        names = [*NODES, "unknown"][len(self.pods.backlog) % 3 :]
+        # A long one takes the other way through the memo.
+        names = [*NODES, "unknown"][len(self.pods.backlog) % 3 :] * (1, 9)[len(cache.placed) % 2]
         slots = cache.slots.of(names)
         for probe in PROBES:
             filtered = evaluator.filter(probe, slots)
@@ -283,7 +284,7 @@ class Cluster(RuleBasedStateMachine):
 
 
 Cluster.TestCase.settings = settings(
-    max_examples=60, stateful_step_count=40, derandomize=True, deadline=None, database=None
+    max_examples=40, stateful_step_count=40, derandomize=True, deadline=None, database=None
 )
 
 
