@@ -53,7 +53,8 @@ class NameIndex:
         starts = marks[:-1] + 1
         windows = np.ndarray(len(text) - self._width, f"V{self._width}", text, strides=1)
         rows: NDArray[np.uint64] = windows[starts].view(np.uint64).reshape(len(names), -1)
-        return rows | self._padding.take(marks[1:] - starts, axis=0, mode="clip")
+        rows |= self._padding.take(marks[1:] - starts, axis=0, mode="clip")
+        return rows
 
     def _hash(self, rows: NDArray[np.uint64]) -> NDArray[np.intp]:
         mixed = (rows ^ (rows >> 29)) @ self._multipliers
