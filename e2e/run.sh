@@ -36,6 +36,7 @@ create_cluster() {
     kind create cluster --name "$cluster" --config e2e/kind.yaml --retain --wait 5m \
       --image "${KIND_NODE_IMAGE:-kindest/node:v1.34.3}" && return
   done
+  touch "$artifacts/no-cluster"
   fail "kind could not create the cluster"
 }
 

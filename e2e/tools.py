@@ -10,7 +10,7 @@ from extender.sandbox import wait_until
 
 ROOT = Path(__file__).parent.parent
 
-# Generous, because three nodes may be sharing two busy cores.
+# Generous, because all three nodes share one machine.
 wait = functools.partial(wait_until, timeout=240, interval=0.5)
 
 

@@ -1,4 +1,4 @@
-"""The five properties. Nothing here is imported from the extender: it counts for itself.
+"""The properties. Nothing here is imported from the extender: it counts for itself.
 
 Each check returns what it found wrong, as sentences.
 """

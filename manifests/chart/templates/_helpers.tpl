@@ -30,7 +30,7 @@ capabilities:
   drop: [ALL]
 {{- end }}
 
-{{/* What `extender scheduler-config` prints, plus leader election. */}}
+{{/* What `extender scheduler-config` prints, with this release's Lease. */}}
 {{- define "kube-extender.schedulerConfig" -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
