@@ -137,6 +137,6 @@ def _locate(mistake: Mistake, entries: dict[int, Any]) -> str:
         named = isinstance(name, str) and re.search(_NAME, name)
         place, path = [f"rule {name!r}" if named else f"rule {path[1] + 1}"], path[2:]
         if path == ("name",) and "regex" in problem:
-            problem = "use up to 63 letters and digits, with '-', '_' or '.' only between them"
+            problem = "use up to 63 ASCII letters and digits, with '-', '_' or '.' between them"
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return printable(": ".join(filter(None, [*place, field.lstrip(".")[:200], problem])))
