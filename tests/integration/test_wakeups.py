@@ -3,6 +3,8 @@
 import datetime
 import time
 
+import pytest
+
 from extender.sandbox import node, pod, wait_until
 from tests.support.scenes import (
     ONE_PER_NODE,
@@ -20,10 +22,6 @@ def was_woken(api, name):
     return WOKEN in api.get("Pod", name)["metadata"].get("annotations", {})
 
 
-def attempts(extender):
-    return extender.metric("extender_request_duration_seconds_count", verb="filter")
-
-
 def scheduled_at(api, name):
     conditions = api.get("Pod", name)["status"]["conditions"]
     [when] = (c["lastTransitionTime"] for c in conditions if c["type"] == "PodScheduled")
@@ -32,7 +30,7 @@ def scheduled_at(api, name):
 
 def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
     api.create(node("a"))
-    args = {"max": 1, "maxStartupTime": "3s"}
+    args = {"max": 1, "maxStartupTime": "6s"}
     extender = serve(policy=[{"name": "gentle", "plugin": "StartupThrottle", "args": args}])
     sandbox.start_scheduler(extender)
     api.create(pod("never-ready"))
@@ -42,7 +40,7 @@ def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
 
     assert wait_until(lambda: api.node_of("waiting")) == "a"
     assert was_woken(api, "waiting")
-    assert scheduled_at(api, "waiting") - scheduled_at(api, "never-ready") >= 3
+    assert scheduled_at(api, "waiting") - scheduled_at(api, "never-ready") >= 6
 
 
 def test_waiter_with_an_impossible_name_does_not_end_the_process(api, serve):
@@ -56,33 +54,36 @@ def test_waiter_with_an_impossible_name_does_not_end_the_process(api, serve):
     assert extender.ready
 
 
-def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(sandbox, api, proxy, serve):
+@pytest.fixture
+def refused_from_an_old_view(sandbox, api, proxy, serve):
+    """A pod waits for a node that is free, and kube-scheduler has no reason left to retry it."""
     api.create_all([node("a"), broker("occupant", "a")])
-    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
-    api.create(broker("waiting"))
-    wait_for_refusal(api, "waiting")
-
-    with proxy.hold_events("pods"):
-        before = attempts(extender)
+    scheduler = sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    with proxy.hold_events("pods") as lag:
         api.set_finished("occupant")
-        wait_until(lambda: attempts(extender) > before, "kube-scheduler's own, futile retry")
-        assert api.node_of("waiting") is None
+        api.create(broker("waiting"))
+        wait_for_refusal(api, "waiting")
+        # Once it has tried this one, it has seen every earlier event, and queued any retry.
+        api.create(pod("marker", requests={"cpu": 999}))
+        wait_for_refusal(api, "marker", "Insufficient cpu")
+        wait_until(lambda: scheduler.metric("scheduler_pending_pods", queue="unschedulable") == 2)
+        yield extender, lag
+
+
+def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(api, refused_from_an_old_view):
+    _, lag = refused_from_an_old_view
+
+    lag.release()
 
     assert wait_until(lambda: api.node_of("waiting")) == "a"
     assert was_woken(api, "waiting")
 
 
-def test_restarted_extender_wakes_a_pod_that_its_predecessor_refused(sandbox, api, proxy, serve):
-    api.create_all([node("a"), broker("occupant", "a")])
-    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
-    api.create(broker("waiting"))
-    wait_for_refusal(api, "waiting")
-    with proxy.hold_events("pods"):
-        before = attempts(extender)
-        api.delete("Pod", "occupant")
-        wait_until(lambda: attempts(extender) > before, "kube-scheduler's own, futile retry")
-        extender.kill()
+def test_restarted_extender_wakes_a_pod_that_its_predecessor_refused(api, refused_from_an_old_view):
+    extender, lag = refused_from_an_old_view
 
+    extender.kill()
+    lag.release()
     extender.restart()
 
     assert wait_until(lambda: api.node_of("waiting")) == "a"
