@@ -1,9 +1,9 @@
 """A refused pod is retried when room appears. kube-scheduler alone would wait five minutes."""
 
 import datetime
+import signal
 import time
-
-import pytest
+from contextlib import contextmanager
 
 from extender.sandbox import node, pod, wait_until
 from tests.support.scenes import (
@@ -54,40 +54,40 @@ def test_waiter_with_an_impossible_name_does_not_end_the_process(api, serve):
     assert extender.ready
 
 
-@pytest.fixture
-def refused_from_an_old_view(sandbox, api, proxy, serve):
-    """A pod waits for a node that is free, and kube-scheduler has no reason left to retry it."""
-    api.create_all([node("a"), broker("occupant", "a")])
-    scheduler = sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+@contextmanager
+def refused_from_an_old_view(sandbox, api, proxy, extender):
+    """A pod waits for a node that is free. After the block, the extender must wake it."""
+    scheduler = sandbox.start_scheduler(extender)
     with proxy.hold_events("pods") as lag:
         api.set_finished("occupant")
         api.create(broker("waiting"))
         wait_for_refusal(api, "waiting")
-        # Once it has tried this one, it has seen every earlier event, and queued any retry.
-        api.create(pod("marker", requests={"cpu": 999}))
-        wait_for_refusal(api, "marker", "Insufficient cpu")
-        wait_until(lambda: scheduler.metric("scheduler_pending_pods", queue="unschedulable") == 2)
-        yield extender, lag
+        # Paused, or a retry of its own could come first: 1.29 keeps retrying after each backoff.
+        scheduler.send_signal(signal.SIGSTOP)
+        yield lag
+    wait_until(lambda: was_woken(api, "waiting"))
+    scheduler.send_signal(signal.SIGCONT)
 
 
-def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(api, refused_from_an_old_view):
-    _, lag = refused_from_an_old_view
+def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(sandbox, api, proxy, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
 
-    lag.release()
-
-    assert wait_until(lambda: api.node_of("waiting")) == "a"
-    assert was_woken(api, "waiting")
-
-
-def test_restarted_extender_wakes_a_pod_that_its_predecessor_refused(api, refused_from_an_old_view):
-    extender, lag = refused_from_an_old_view
-
-    extender.kill()
-    lag.release()
-    extender.restart()
+    with refused_from_an_old_view(sandbox, api, proxy, serve(policy=ONE_PER_NODE)):
+        assert not was_woken(api, "waiting")
 
     assert wait_until(lambda: api.node_of("waiting")) == "a"
-    assert was_woken(api, "waiting")
+
+
+def test_restarted_extender_wakes_a_pod_that_its_predecessor_refused(sandbox, api, proxy, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    extender = serve(policy=ONE_PER_NODE)
+
+    with refused_from_an_old_view(sandbox, api, proxy, extender) as lag:
+        extender.kill()
+        lag.release()
+        extender.restart()
+
+    assert wait_until(lambda: api.node_of("waiting")) == "a"
 
 
 def test_overdue_pods_are_let_through_one_at_a_time(sandbox, api, serve):
