@@ -1,11 +1,18 @@
+import importlib
 import os
+import pkgutil
 import platform
+from pathlib import Path
 
 import click
 
-from bench import burst, scale, startup, throughput
-
-BENCHMARKS = {"throughput": throughput, "scale": scale, "startup": startup, "burst": burst}
+# Every module here that has `run(rounds)` is a benchmark.
+_MODULES = {
+    each.name: importlib.import_module(f"bench.{each.name}")
+    for each in pkgutil.iter_modules([Path(__file__).parent])
+    if each.name != "__main__"
+}
+BENCHMARKS = {name: module for name, module in _MODULES.items() if hasattr(module, "run")}
 
 
 @click.command()
@@ -19,4 +26,5 @@ def main(names, rounds):
         BENCHMARKS[name].run(rounds)
 
 
-main()
+if __name__ == "__main__":
+    main()

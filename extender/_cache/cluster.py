@@ -107,12 +107,12 @@ class ClusterCache:
         self._place(pod.uid, assumed)
         return reservation
 
-    def holds(self, reservation: Reservation) -> bool:
+    def is_reserved(self, reservation: Reservation) -> bool:
         return self.reservations.get(reservation.pod.uid) is reservation
 
     def release(self, reservation: Reservation) -> None:
         """Does nothing if the watch has ended the reservation first."""
-        if self.holds(reservation):
+        if self.is_reserved(reservation):
             del self.reservations[reservation.pod.uid]
             self._place(reservation.pod.uid, None)
 

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from extender._cli.breaches import Breach, Findings, find_breaches
 from extender._cli.terminal import Cell, Row, plural, say, section, table
-from extender._framework.evaluator import Evaluator
-from extender._scheduling.explain import describe_rule, silence
+from extender._engine.breaches import Breach, Findings, find_breaches
+from extender._engine.engine import Engine
+from extender._engine.explain import describe_rule, silence
 
 _MAX_BREACHES = 10
 _MAX_NAMES = 4
 
 
-def live_report(evaluator: Evaluator) -> dict[str, Any]:
-    cache = evaluator.cache
+def live_report(engine: Engine) -> dict[str, Any]:
+    cache = engine.cache
     serving = [node for node in cache.nodes.values() if not node.draining]
     return {
         "nodes": len(serving),
         "pods": sum(len(node.pods) for node in serving),
         "drainingNodes": len(cache.nodes) - len(serving),
         "rejected": [{"node": name, "error": why} for name, why in sorted(cache.rejected.items())],
-        "rules": [_describe_findings(findings) for findings in find_breaches(evaluator)],
+        "rules": [_describe_findings(findings) for findings in find_breaches(engine)],
     }
 
 

@@ -7,9 +7,9 @@ import click
 
 from extender._cli.options import namespaced_name, output_option
 from extender._cli.remote import Remote, remote_options
-from extender._cli.reports import Explanation, NodeVerdicts, Rule, Verdict
 from extender._cli.terminal import Cell, Row, plural, print_json, say, section, table
 from extender._model.reasons import SIGNATURE, rule_reason
+from extender._model.reports import Explanation, NodeVerdicts, Rule, Verdict
 
 _SMALL_CLUSTER = 6  # up to this many nodes are all shown
 _PER_GROUP = 2

@@ -88,10 +88,10 @@ def serve(
     """Answer kube-scheduler. Each flag is also a variable, such as EXTENDER_MAX_STALENESS."""
     import uvloop
 
+    from extender._app import Settings
     from extender._cli.loading import policy_from, registry_with
     from extender._framework.policy import DEFAULT_POLICY, parse_policy
     from extender._kube.credentials import CredentialsError
-    from extender._scheduling.extender import Settings
     from extender._server import serve as server
     from extender._server.listener import Address, ListenError, mutual_tls
     from extender._telemetry import logs

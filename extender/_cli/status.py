@@ -6,10 +6,10 @@ import click
 
 from extender._cli.options import output_option
 from extender._cli.remote import Remote, remote_options
-from extender._cli.reports import Binder, Resource, Status
 from extender._cli.terminal import Cell, Row, bar, print_json, section, table
 from extender._model.duration import format_duration
 from extender._model.quantity import format_amount
+from extender._model.reports import Binder, Resource, Status
 
 _MAX_ROWS = 10
 

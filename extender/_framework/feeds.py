@@ -19,7 +19,7 @@ class Feed:
     def __init__(self, required: bool) -> None:
         self.required = required
         # Whoever runs the feed sets the first, and the rule that owns it the second.
-        self._awaited: Callable[[], str | None] = lambda: "not started"
+        self._not_ready_reason: Callable[[], str | None] = lambda: "not started"
         self._changed: Callable[[], None] = lambda: None
 
 

@@ -17,7 +17,7 @@ from extender._kube.backoff import Backoff
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 
 class Informer(Generic[T]):
@@ -35,7 +35,7 @@ class Informer(Generic[T]):
         self._last_sign_of_life = time.monotonic()
         self._relist_requested = asyncio.Event()
         self._tasks: asyncio.TaskGroup | None = None
-        self._failures = Repeats(interval=30)
+        self._failures = LogThrottle(interval=30)
 
     def add_handler(self, name: str, handler: Handler[T]) -> Registration[T]:
         """A handler added late gets the store as its initial list."""
@@ -51,7 +51,7 @@ class Informer(Generic[T]):
     def staleness(self) -> float:
         return time.monotonic() - self._last_sign_of_life
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         """What must happen before the handlers' view can be trusted, or None if it can."""
         if self._gap:
             progress = f"{'re' * self._has_listed}listing, {self._listed_so_far} so far"
@@ -163,7 +163,7 @@ class Informer(Generic[T]):
 
     def _report(self, error: ApiError, listing: bool) -> None:
         self.error = str(error)
-        if self._failures.is_news(listing, self.error) or error.status == 410:
+        if self._failures.should_log(listing, self.error) or error.status == 410:
             message = "Failed to list" if listing else "Failed to watch"
             log.warning(message, resource=self.name, err=self.error)
 

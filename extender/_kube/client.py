@@ -15,8 +15,9 @@ from extender._kube.resource import Resource
 from extender._telemetry.logs import describe
 
 TIMEOUT = 5.0
+ADMISSION_TIMEOUT = 34.0  # the most that the API server gives a write, webhooks included
 _LIST_TIMEOUT = 60.0
-_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH"}
+_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
 
 Query = Mapping[str, str | int]
 
@@ -45,14 +46,37 @@ class KubeClient:
         async with self._request("list", resource, namespace, "", query, None, timeout) as response:
             return await response.read()
 
-    async def create(self, resource: Resource, namespace: str, body: Any, name: str = "") -> bytes:
-        return await self._call("create", resource, namespace, name, body)
+    async def create(
+        self,
+        resource: Resource,
+        namespace: str,
+        body: Any,
+        name: str = "",
+        *,
+        timeout: float = TIMEOUT,
+    ) -> bytes:
+        return await self._call("create", resource, namespace, name, body, timeout)
 
-    async def update(self, resource: Resource, namespace: str, name: str, body: Any) -> bytes:
-        return await self._call("update", resource, namespace, name, body)
+    async def update(
+        self, resource: Resource, namespace: str, name: str, body: Any, *, timeout: float = TIMEOUT
+    ) -> bytes:
+        return await self._call("update", resource, namespace, name, body, timeout)
 
-    async def patch(self, resource: Resource, namespace: str, name: str, body: Any) -> bytes:
-        return await self._call("patch", resource, namespace, name, body)
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, body: Any, *, timeout: float = TIMEOUT
+    ) -> bytes:
+        return await self._call("patch", resource, namespace, name, body, timeout)
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        options: Any,
+        *,
+        timeout: float = TIMEOUT,
+    ) -> bytes:
+        return await self._call("delete", resource, namespace, name, options, timeout)
 
     async def watch(
         self, resource: Resource, namespace: str, query: Query, silence: float
@@ -70,10 +94,16 @@ class KubeClient:
                 raise ApiError(f"cannot watch {resource}: the stream ended inside an event")
 
     async def _call(
-        self, verb: str, resource: Resource, namespace: str, name: str, body: Any = None
+        self,
+        verb: str,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        body: Any = None,
+        seconds: float = TIMEOUT,
     ) -> bytes:
         # The server is told the timeout too, so that it gives up on a write when we do.
-        query, timeout = {"timeout": f"{TIMEOUT:g}s"}, aiohttp.ClientTimeout(TIMEOUT)
+        query, timeout = {"timeout": f"{seconds:g}s"}, aiohttp.ClientTimeout(seconds)
         async with self._request(verb, resource, namespace, name, query, body, timeout) as response:
             return await response.read()
 

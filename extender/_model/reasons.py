@@ -14,12 +14,12 @@ def rule_reason(rule: str, text: str) -> str:
     return f"{SIGNATURE} rule {rule}: {text}"
 
 
-def bare(reason: str) -> str:
+def plugin_text(reason: str) -> str:
     """Only the plugin's own words."""
     return reason.partition(": ")[2]
 
 
-def unsigned(reason: str) -> str:
+def without_prefix(reason: str) -> str:
     return reason.removeprefix(SIGNATURE).lstrip(": ")
 
 

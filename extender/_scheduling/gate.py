@@ -10,28 +10,18 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from extender._clock import SYSTEM_CLOCK
 from extender._model.duration import format_duration
 from extender._model.reasons import SIGNATURE
 from extender._telemetry.logs import log
 
-_POLL_INTERVAL = 0.01
 _REPORT_INTERVAL = 3.0
 _RETRY_WINDOW = 15.0  # kube-scheduler retries a pod within 10s of an error
 
 
 class Check(NamedTuple):
     name: str
-    awaited: str | None  # None if it passes
-
-
-async def until(condition: Callable[[], object], timeout: float = math.inf) -> bool:
-    """Whether the condition came true in time. If so, it still holds when the caller resumes."""
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        await asyncio.sleep(_POLL_INTERVAL)
-    return True
+    not_ready_reason: str | None  # None if it passes
 
 
 class Gate:
@@ -41,11 +31,11 @@ class Gate:
         self._held_at = -math.inf
 
     def is_open(self) -> bool:
-        return not any(check.awaited for check in self.checks())
+        return not any(check.not_ready_reason for check in self.checks())
 
     def error(self) -> str:
         """For `kubectl describe pod`, so it names what is awaited and has no figures."""
-        names = ", ".join(check.name for check in self.checks() if check.awaited)
+        names = ", ".join(check.name for check in self.checks() if check.not_ready_reason)
         return f"{SIGNATURE} is not ready: waiting for {names}"
 
     def progress(self) -> str:
@@ -63,7 +53,7 @@ class Gate:
     async def narrate(self) -> None:
         while True:
             closed_since = self._closed_since or time.monotonic()
-            while not await until(self.is_open, _REPORT_INTERVAL):
+            while not await SYSTEM_CLOCK.until(self.is_open, _REPORT_INTERVAL):
                 log.info("Waiting for the gate", waitingFor=self.progress())
             self._closed_since = None
             log.info("Opened the gate", closedFor=format_duration(time.monotonic() - closed_since))

@@ -4,26 +4,26 @@ from collections import Counter
 
 import numpy as np
 
-from extender._framework.evaluator import Evaluator, Filtered, Refusals
+from extender._engine.engine import Engine, Filtered, Refusals
 from extender._kube.events import EventRecorder, Subject
 from extender._model.pod import Pod
-from extender._model.reasons import bare, unsigned
+from extender._model.reasons import plugin_text, without_prefix
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 
 class Journal:
-    def __init__(self, evaluator: Evaluator, events: EventRecorder) -> None:
-        self._evaluator = evaluator
+    def __init__(self, engine: Engine, events: EventRecorder) -> None:
+        self._engine = engine
         self._events = events
-        self._lines = Repeats(interval=300)
-        self._pod_events = Repeats(interval=60)
+        self._lines = LogThrottle(interval=300)
+        self._pod_events = LogThrottle(interval=60)
 
     def filtered(self, pod: Pod, result: Filtered) -> None:
         for rule, _, _ in (*result.refused, *result.audited):
             metrics.REFUSALS.labels(rule.name, rule.mode).inc()
         for refusals in result.audited:
-            if self._lines.is_news((pod.uid, refusals.rule.name)):
+            if self._lines.should_log((pod.uid, refusals.rule.name)):
                 log.info(
                     "Audit rule would refuse pod",
                     pod=pod.key,
@@ -34,7 +34,7 @@ class Journal:
 
     def refused(self, pod: Pod, result: Filtered, attempts: int) -> None:
         reasons = count_reasons(result)
-        if not self._lines.is_news(pod.uid, frozenset(reasons)):
+        if not self._lines.should_log(pod.uid, frozenset(reasons)):
             return
         figures = "; ".join(
             f"rule {refusals.rule.name}: {self._figures(pod, result, refusals)}"
@@ -47,15 +47,15 @@ class Journal:
             figures=figures or None,
             attempts=attempts,
         )
-        if figures and self._pod_events.is_news(pod.uid):
+        if figures and self._pod_events.should_log(pod.uid):
             subject = Subject("Pod", pod.namespace, pod.name, pod.uid)
             self._events.record(subject, "Warning", "RuleRefused", figures)
 
     def _figures(self, pod: Pod, result: Filtered, refusals: Refusals) -> str:
         rule, slots = refusals.rule, result.slots[refusals.positions]
         best = int(rule.scores(pod, slots).argmax())
-        node = self._evaluator.cache.slots.nodes[slots[best]]
-        reason = bare(rule.reasons[refusals.codes[best]])
+        node = self._engine.cache.slots.nodes[slots[best]]
+        reason = plugin_text(rule.reasons[refusals.codes[best]])
         return f"{rule.host.figures(pod, node) or reason} on the best node, {node.name}"
 
 
@@ -69,6 +69,6 @@ def count_reasons(result: Filtered) -> Counter[str]:
 
 def summarize(reasons: Counter[str]) -> str:
     return "; ".join(
-        f"{unsigned(reason)} ({count} node{'s' * (count != 1)})"
+        f"{without_prefix(reason)} ({count} node{'s' * (count != 1)})"
         for reason, count in reasons.most_common()
     )

@@ -5,6 +5,7 @@ import gc
 from typing import Any
 
 from extender._cache.cluster import ClusterCache
+from extender._clock import SYSTEM_CLOCK
 from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
 from extender._kube.client import KubeClient
@@ -12,7 +13,7 @@ from extender._kube.resource import NAMESPACES, NODES, PODS, PRIORITY_CLASSES
 from extender._model.metadata import decode_metadata
 from extender._model.node import decode_node, salvage_node
 from extender._model.pod import decode_pod, salvage_pod
-from extender._scheduling.gate import Check, until
+from extender._scheduling.gate import Check
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -35,8 +36,8 @@ class ClusterView:
         ]
 
     def checks(self) -> list[Check]:
-        checks = [Check(informer.name, informer.awaited()) for informer in self.informers]
-        if not self._cache.started and not any(check.awaited for check in checks):
+        checks = [Check(informer.name, informer.not_ready_reason()) for informer in self.informers]
+        if not self._cache.started and not any(check.not_ready_reason for check in checks):
             checks[0] = Check("nodes", f"registering, {len(self._cache.nodes)} so far")
         return checks
 
@@ -48,7 +49,9 @@ class ClusterView:
         await asyncio.gather(self._start_cache(), *(each.run() for each in self.informers))
 
     async def _start_cache(self) -> None:
-        await until(lambda: not any(informer.awaited() for informer in self.informers))
+        await SYSTEM_CLOCK.until(
+            lambda: not any(informer.not_ready_reason() for informer in self.informers)
+        )
         for _ in self._cache.start():
             await asyncio.sleep(0)
         # What exists now mostly stays. Full collections that walked it would stall a verb.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from extender._app import Extender
 from extender._cache.totals import Totals
-from extender._scheduling.extender import Extender
 
 
 class Gauges(Collector):
@@ -16,11 +16,11 @@ class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         extender, cache, plan = self._extender, self._extender.cache, self._extender.plan
         totals, waiters = Totals.of(cache.nodes.values()), extender.verbs.waiting.by_uid.values()
-        now = extender.evaluator.now()
+        now = extender.engine.now()
         oldest = min((waiter.since for waiter in waiters), default=now)
         for name, meaning, value in (
             ("gate_open", "1 if verbs are answered", extender.gate.is_open()),
-            ("binder", "1 if this replica may bind", extender.right.awaited() is None),
+            ("binder", "1 if this replica may bind", extender.permit.not_ready_reason() is None),
             ("plan_version", "Version of the plan in force", plan.version or 0),
             ("policy_rejected", "1 while the policy is invalid", plan.policy_error is not None),
             ("orphan_pods", "Pods bound to nodes that are not registered", len(cache.orphans)),

@@ -4,10 +4,10 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 
-from extender._scheduling.explain import explain
-from extender._scheduling.extender import Extender
+from extender._app import Extender
+from extender._engine.explain import explain
+from extender._server.routes import failure, reply
 from extender._server.status import status
-from extender._server.verbs import failure, reply
 
 
 class InspectionRoutes:
@@ -36,7 +36,7 @@ class InspectionRoutes:
     async def readyz(self, request: web.Request) -> web.Response:
         excluded = request.query.getall("exclude", [])
         checks = [check for check in self._extender.gate.checks() if check.name not in excluded]
-        ready = not any(check.awaited for check in checks)
+        ready = not any(check.not_ready_reason for check in checks)
         if ready and "verbose" not in request.query:
             return web.Response(text="ok")
         lines = [f"[-]{name} failed: {why}" if why else f"[+]{name} ok" for name, why in checks]
@@ -68,7 +68,7 @@ class InspectionRoutes:
         if pod.decode_error:
             return failure(f"pod {key} cannot be decoded: {pod.decode_error}", 422)
         schedulers = extender.verbs.schedulers
-        explanation = explain(extender.evaluator, pod) | {
+        explanation = explain(extender.engine, pod) | {
             "otherScheduler": pod.scheduler_name not in schedulers if schedulers else None,
             "planVersion": extender.plan.version,
         }

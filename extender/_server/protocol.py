@@ -8,11 +8,11 @@ import numpy as np
 from msgspec import Meta, Raw
 from numpy.typing import NDArray
 
-from extender._framework.evaluator import Filtered
+from extender._engine.engine import Filtered
 from extender._model.pod import Pod, decode_pod
 from extender._model.quantity import SATURATED
 from extender._model.wire import DECODE_ERRORS, Identity, decode_identity
-from extender._scheduling.binder import Binding
+from extender._scheduling.binding.binder import Binding
 
 MAX_BODY = 128 * 2**20  # 5,000 whole nodes of 26 KiB each
 _MAX_POD = 4 * 2**20  # the API server accepts 3 MiB

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY
 
+from extender._app import Extender, Settings
 from extender._kube.client import connect
-from extender._scheduling.extender import Extender, Settings
 from extender._server.gauges import Gauges
 from extender._server.inspection import InspectionRoutes
 from extender._server.listener import Address, listening
-from extender._server.verbs import VerbRoutes
+from extender._server.routes import VerbRoutes
 
 
 async def serve(

@@ -4,20 +4,20 @@ import heapq
 import time
 from typing import Any
 
+from extender._app import Extender
 from extender._cache.totals import Totals
-from extender._scheduling.explain import describe_rule
-from extender._scheduling.extender import Extender
+from extender._engine.explain import describe_rule
 
 _MAX_WAITING = 100  # thousands may wait, and /status is answered on the loop that schedules
 
 
 def status(extender: Extender, *, with_placements: bool = False) -> dict[str, Any]:
-    cache, right, now = extender.cache, extender.right, time.monotonic()
+    cache, permit, now = extender.cache, extender.permit, time.monotonic()
     checks, totals = extender.gate.checks(), Totals.of(cache.nodes.values())
     orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
-    waiters, clock = extender.verbs.waiting.by_uid.values(), extender.evaluator.now()
+    waiters, clock = extender.verbs.waiting.by_uid.values(), extender.engine.now()
     report = {
-        "ready": not any(check.awaited for check in checks),
+        "ready": not any(check.not_ready_reason for check in checks),
         "checks": [{"name": name, "ok": not why, "detail": why or ""} for name, why in checks],
         "handlers": [
             {"informer": i.name, "name": r.name, "synced": r.has_synced, "backlog": r.backlog}
@@ -26,12 +26,12 @@ def status(extender: Extender, *, with_placements: bool = False) -> dict[str, An
         ],
         "planVersion": extender.plan.version,
         "policyError": extender.plan.policy_error,
-        "rules": [{**describe_rule(r), "silenced": r.silenced} for r in extender.evaluator.rules],
+        "rules": [{**describe_rule(r), "silenced": r.silenced} for r in extender.engine.rules],
         "binder": {
-            "lease": right.name,
-            "identity": right.identity,
-            "holder": right.holder,
-            "binding": right.awaited() is None,
+            "lease": permit.name,
+            "identity": permit.identity,
+            "holder": permit.holder,
+            "binding": permit.not_ready_reason() is None,
         },
         "nodes": totals.nodes,
         "pods": totals.pods,

@@ -40,13 +40,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-class Repeats:
+class LogThrottle:
     """Folds repeats: a subject is reported when its news changes, else once in an interval."""
 
     def __init__(self, interval: float) -> None:
         self._last: TTLCache[Hashable, Hashable] = TTLCache(50_000, ttl=interval)
 
-    def is_news(self, subject: Hashable, news: Hashable = None) -> bool:
+    def should_log(self, subject: Hashable, news: Hashable = None) -> bool:
         if self._last.get(subject, _UNTOLD) == news:
             return False
         self._last[subject] = news

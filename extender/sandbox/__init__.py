@@ -10,10 +10,10 @@ etcd, kube-apiserver and kube-scheduler are the real ones. There is no kubelet: 
 objects, and a pod becomes Ready or finishes when the caller says so.
 """
 
+from extender._manifests import node, pod
 from extender.sandbox._api import Api, ApiError
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._extender import Extender
-from extender.sandbox._manifests import node, pod
 from extender.sandbox._pki import Certificate
 from extender.sandbox._process import Process, Server
 from extender.sandbox._sandbox import Sandbox

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from extender._manifests import SCHEDULER_NAME, node, pod
 from extender.sandbox._api import Api, ApiError, Manifest
 from extender.sandbox._errors import SandboxError
-from extender.sandbox._manifests import SCHEDULER_NAME, node, pod
 from extender.sandbox._narrator import Narrator
 from extender.sandbox._proxy import Proxy
 from extender.sandbox._sandbox import Sandbox

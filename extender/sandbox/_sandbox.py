@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import yaml
 
+from extender._manifests import SCHEDULER_NAME
 from extender._server.scheduler_config import scheduler_config
 from extender.sandbox._api import Api
 from extender.sandbox._binaries import find_binaries
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._extender import Extender
-from extender.sandbox._manifests import SCHEDULER_NAME
 from extender.sandbox._pki import Certificate, issue
 from extender.sandbox._process import Process, Server, Workspace, free_port
 

@@ -9,7 +9,7 @@ For the real kube-scheduler, see `extender.testing.fixtures`.
 
 from extender._framework.policy import PolicyError
 from extender._framework.registry import PluginError
-from extender.sandbox import node, pod
+from extender._manifests import node, pod
 from extender.testing._checks import BrokenPromiseError
 from extender.testing._cluster import Cluster
 from extender.testing._feeds import GateClosedError

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.listener import Listener
-from extender._framework.evaluator import Evaluator
-from extender._framework.host import PluginHost
-from extender._framework.rule import Rule
+from extender._engine.engine import Engine
+from extender._engine.host import PluginHost
+from extender._engine.rule import Rule
 from extender._kube.events import EventRecorder
 from extender._model.node import Node
 from extender._model.pod import Pod
@@ -30,11 +30,11 @@ class WitnessCache(ClusterCache):
         super().set_listeners(listeners)
 
 
-def check_verdicts(evaluator: Evaluator, pod: Pod) -> None:
+def check_verdicts(engine: Engine, pod: Pod) -> None:
     """Ask each rule about each node twice: through its memory, and afresh."""
-    cache = evaluator.cache
+    cache = engine.cache
     with cache.without([pod.uid]):
-        for rule in evaluator.rules:
+        for rule in engine.rules:
             if rule.applies_to(pod):
                 nodes = [node for node in cache.nodes.values() if rule.host.governs(node)]
                 _check_rule(rule, pod, nodes)

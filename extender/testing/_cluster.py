@@ -6,7 +6,8 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from extender._framework.evaluator import Evaluator
+from extender._engine.engine import Engine
+from extender._engine.explain import explain
 from extender._framework.feeds import Feed, PolledFeed
 from extender._framework.policy import Mode, load_policy, parse_policy
 from extender._framework.registry import PluginClass, load_plugins
@@ -16,7 +17,6 @@ from extender._model.metadata import decode_metadata
 from extender._model.node import Node, decode_node
 from extender._model.pod import Pod, decode_pod
 from extender._plugins import BUILT_IN
-from extender._scheduling.explain import explain
 from extender._scheduling.verbs import Verbs
 from extender.testing._checks import WitnessCache, check_verdicts
 from extender.testing._feeds import Feeds, set_awaited, set_value
@@ -50,8 +50,8 @@ class Cluster:
         self.strict = strict
         events = EventRecorder()
         self._cache = WitnessCache(events)
-        self._evaluator = Evaluator(self._cache, lambda: self.now)
-        self._verbs = Verbs(self._evaluator, events)
+        self._engine = Engine(self._cache, lambda: self.now)
+        self._verbs = Verbs(self._engine, events)
         self._store = Store(lambda: self.now)
         self._feeds = Feeds(self._store)
         self._plugins: list[PluginClass | str | Path] = []
@@ -90,11 +90,11 @@ class Cluster:
         if not isinstance(policy, str | Path | Mapping):
             policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": policy}
         if isinstance(policy, Path):
-            self._evaluator.apply(load_policy(policy, registry))
+            self._engine.apply(load_policy(policy, registry))
         else:
             text = policy if isinstance(policy, str) else msgspec.json.encode(policy)
-            self._evaluator.apply(parse_policy(text, registry))
-        self._feeds.follow(self._evaluator.rules)
+            self._engine.apply(parse_policy(text, registry))
+        self._feeds.follow(self._engine.rules)
         self._checked(None)
 
     # What is there.
@@ -107,7 +107,7 @@ class Cluster:
     @property
     def plugins(self) -> dict[str, Any]:
         """Each rule's plugin object, by the rule's name."""
-        return {rule.name: rule.host.plugin for rule in self._evaluator.rules}
+        return {rule.name: rule.host.plugin for rule in self._engine.rules}
 
     @property
     def plugin(self) -> Any:
@@ -185,7 +185,7 @@ class Cluster:
         """Each node's score from 0 to 10: the weighted mean of the rules', in tenths."""
         candidate, names = self._candidate(pod), self._offered(nodes)
         with self._cache.without([candidate.uid]):
-            scores = self._evaluator.scores(candidate, self._cache.slots.of(names)).tolist()
+            scores = self._engine.scores(candidate, self._cache.slots.of(names)).tolist()
         return self._checked(dict(zip(names, scores, strict=True)))
 
     def bind(self, pod: Mapping[str, Any], node: str, *, confirm: bool = True) -> str | None:
@@ -216,7 +216,7 @@ class Cluster:
 
     def explain(self, pod: Mapping[str, Any]) -> dict[str, Any]:
         """Each rule's verdict, figures and score from 0 to 100, as `GET /explain` gives them."""
-        return self._checked(explain(self._evaluator, self._candidate(pod)))
+        return self._checked(explain(self._engine, self._candidate(pod)))
 
     def figures(self, pod: Mapping[str, Any], node: str) -> str | None:
         """What the only rule's `figures` says."""
@@ -231,7 +231,7 @@ class Cluster:
         candidate = decode_pod(msgspec.json.encode(self._store.objects[key_of(manifest)]))
         if self.strict:
             try:
-                check_verdicts(self._evaluator, candidate)
+                check_verdicts(self._engine, candidate)
             finally:  # an exception is the better explanation of a difference
                 self._checked(None)
         return candidate

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from extender._engine.rule import Rule
 from extender._framework.feeds import Feed, PolledFeed, WatchFeed
-from extender._framework.rule import Rule
 from extender.testing._store import Manifest, Store, key_of
 
 _UNPOLLED = "it has no value; call set_feed() or poll()"
@@ -43,7 +43,7 @@ class Feeds:
 
     def check_gate(self) -> None:
         for name, feed in self._named():
-            if feed.required and (awaited := feed._awaited()):
+            if feed.required and (awaited := feed._not_ready_reason()):
                 raise GateClosedError(f"waiting for feed {name}: {awaited}")
 
     def _named(self) -> Iterator[tuple[str, Feed]]:
@@ -55,7 +55,7 @@ class Feeds:
 
 
 def set_awaited(feed: Feed, awaited: str | None) -> None:
-    feed._awaited = lambda: awaited
+    feed._not_ready_reason = lambda: awaited
 
 
 def set_value(feed: PolledFeed[Any], value: object) -> None:

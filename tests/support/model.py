@@ -6,7 +6,7 @@ import json
 import msgspec
 
 from extender._cache.cluster import ClusterCache
-from extender._framework.evaluator import Evaluator
+from extender._engine.engine import Engine
 from extender._framework.policy import parse_policy
 from extender._framework.registry import load_plugins
 from extender._kube.events import EventRecorder
@@ -58,9 +58,9 @@ class World:
         self.now = NOW
         self.events = Recorder()
         self.cache = ClusterCache(self.events)
-        self.evaluator = Evaluator(self.cache, lambda: self.now)
-        self.verbs = Verbs(self.evaluator, self.events)
-        self.evaluator.apply(make_policy(list(rules), plugins))
+        self.engine = Engine(self.cache, lambda: self.now)
+        self.verbs = Verbs(self.engine, self.events)
+        self.engine.apply(make_policy(list(rules), plugins))
         for each in nodes:
             self.cache.on_node(None, each)
         self.add(*pods)
@@ -76,4 +76,4 @@ class World:
         return list(self.verbs.filter(pod, names, self.cache.slots.of(names)).select(names))
 
     def scores(self, pod):
-        return {name: self.evaluator.score(pod, each) for name, each in self.cache.nodes.items()}
+        return {name: self.engine.score(pod, each) for name, each in self.cache.nodes.items()}

@@ -10,7 +10,7 @@ def under(plugin, args, nodes, pods=(), **rule):
 
 
 def reason(world, pod, node="a"):
-    refusal = world.evaluator.check(pod, node)
+    refusal = world.engine.check(pod, node)
     return refusal and refusal.removeprefix("kube-extender rule r: ")
 
 

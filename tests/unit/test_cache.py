@@ -72,7 +72,7 @@ class NeedsRack(Plugin):
 def test_a_failed_registration_is_rolled_back_whole_and_retried_at_the_next_update():
     rules = [{"name": "first", "plugin": "Counting"}, {"name": "racks", "plugin": "NeedsRack"}]
     world = World(rules, pods=[make_pod("p", node="a")], plugins=[Counting, NeedsRack])
-    counting, bare = world.evaluator.rules[0].host.plugin, make_node("a")
+    counting, bare = world.engine.rules[0].host.plugin, make_node("a")
     world.cache.on_node(None, bare)
     assert (counting.known, dict(world.cache.nodes), list(world.cache.orphans)) == (
         set(),

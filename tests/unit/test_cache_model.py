@@ -138,14 +138,14 @@ def snapshot(world):
         "pending": cache.pending,
         "names with pods": set(cache._registry.residents),
         "verdicts": [
-            (name, world.evaluator.check(probe, name), node and world.evaluator.score(probe, node))
+            (name, world.engine.check(probe, name), node and world.engine.score(probe, node))
             for probe in PROBES
             for name in NODES
             for node in [cache.nodes.get(name)]
         ],
         "figures": {
             (rule.name, name): rule.host.figures(PROBES[0], node)
-            for rule in world.evaluator.rules
+            for rule in world.engine.rules
             for name, node in cache.nodes.items()
             if rule.host.governs(node)
         },
@@ -217,7 +217,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(rules=st.lists(st.sampled_from(RULES), unique_by=lambda each: each["name"], max_size=4))
     def change_policy(self, rules):
         self.rules_in_force = rules
-        self.world.evaluator.apply(make_policy(rules, [Picky]))
+        self.world.engine.apply(make_policy(rules, [Picky]))
 
     @rule(pod=pods, node=st.sampled_from(NODES), seen=st.booleans())
     def reserve(self, pod, node, seen):
@@ -267,19 +267,19 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def remembered_verdicts_equal_fresh_ones(self):
-        evaluator, cache = self.world.evaluator, self.world.cache
+        engine, cache = self.world.engine, self.world.cache
         # Offers differ from call to call, so some verdicts are left to grow old.
         # A long one takes the other way through the memo.
         names = [*NODES, "unknown"][len(self.pods.backlog) % 3 :] * (1, 9)[len(cache.placed) % 2]
         slots = cache.slots.of(names)
         for probe in PROBES:
-            filtered = evaluator.filter(probe, slots)
+            filtered = engine.filter(probe, slots)
             reasons = filtered.failed_nodes(names) | filtered.unresolvable_nodes(names)
-            fresh = {name: evaluator.check(probe, name) for name in names}
+            fresh = {name: engine.check(probe, name) for name in names}
             assert {name: reasons.get(name) for name in names} == fresh
             assert list(filtered.select(names)) == [name for name in names if not fresh[name]]
-            assert evaluator.scores(probe, slots).tolist() == [
-                evaluator.score(probe, cache.nodes[n]) if n in cache.nodes else 0 for n in names
+            assert engine.scores(probe, slots).tolist() == [
+                engine.score(probe, cache.nodes[n]) if n in cache.nodes else 0 for n in names
             ]
 
 

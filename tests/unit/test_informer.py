@@ -6,11 +6,11 @@ from typing import NamedTuple
 import pytest
 from structlog.testing import capture_logs
 
+from extender._clock import SYSTEM_CLOCK
 from extender._informer.informer import Informer
 from extender._informer.source import Page, WatchEvent
 from extender._kube.backoff import Backoff
 from extender._kube.errors import ApiError
-from extender._scheduling.gate import until
 
 
 class Item(NamedTuple):
@@ -47,7 +47,7 @@ class Script:
 
 
 async def eventually(condition):
-    assert await until(condition, timeout=20)
+    assert await SYSTEM_CLOCK.until(condition, timeout=20)
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ async def test_a_full_store_is_not_synced_until_a_slow_handler_has_finished(scri
     await eventually(lambda: started == ["a", "occupant"] and quick.has_synced)
     assert len(informer.store) == 2
     assert not registration.has_synced
-    assert informer.awaited() == "handler slow has 1 objects to go"
+    assert informer.not_ready_reason() == "handler slow has 1 objects to go"
     permits.release()
     await eventually(lambda: registration.has_synced)
-    assert informer.awaited() is None
+    assert informer.not_ready_reason() is None
 
 
 async def test_nothing_is_synced_before_the_last_page_even_of_an_empty_list(script, informer):
@@ -115,7 +115,7 @@ async def test_a_handlers_exception_is_logged_and_the_rest_is_delivered(script, 
     informer.add_handler("faulty", lambda old, new: seen.append(1 / (new.key != "a")))
     with capture_logs() as logs:
         script.answer_list(Item("a"), Item("b"))
-        await eventually(lambda: informer.awaited() is None)
+        await eventually(lambda: informer.not_ready_reason() is None)
     assert seen == [1]
     assert [line["object"] for line in logs if line["event"] == "Handler failed"] == ["a"]
 
@@ -134,23 +134,23 @@ async def test_a_handler_that_hangs_after_the_first_list_makes_the_view_stale(sc
     script.answer_list()
     script.send(Item("a"))
     await eventually(lambda: registration.stuck_for)
-    assert informer.awaited() is None
+    assert informer.not_ready_reason() is None
     registration._awaiting_since -= 301
-    assert informer.awaited() == "handler hung has 1 objects to go"
+    assert informer.not_ready_reason() == "handler hung has 1 objects to go"
 
 
 async def test_a_relist_delivers_exactly_what_the_gap_hid(script, informer):
     changes = recording(informer)
     script.answer_list(Item("same"), Item("gone"), Item("edited"), Item("reborn"))
-    await eventually(lambda: informer.awaited() is None)
+    await eventually(lambda: informer.not_ready_reason() is None)
     changes.clear()
     script.events.put_nowait(ApiError("too old", 410))
     await eventually(lambda: script.lists == 2)
-    assert informer.awaited() is not None
+    assert informer.not_ready_reason() is not None
     assert informer.registrations[0].has_synced
     edited, reborn = Item("edited", resource_version="2"), Item("reborn", uid="new")
     script.answer_list(Item("same"), edited, reborn, Item("new"))
-    await eventually(lambda: informer.awaited() is None)
+    await eventually(lambda: informer.not_ready_reason() is None)
     assert changes == [
         (Item("gone"), None),
         (Item("edited"), edited),
@@ -166,14 +166,14 @@ async def test_a_view_is_not_whole_until_the_handlers_have_worked_through_a_reli
     proceed = asyncio.Event()
     informer.add_handler("slow", lambda old, new: proceed.wait())
     script.answer_list()
-    await eventually(lambda: informer.awaited() is None)
+    await eventually(lambda: informer.not_ready_reason() is None)
     informer.relist()
     await eventually(lambda: script.lists == 2)
     script.answer_list(Item("a"))
     await eventually(lambda: "a" in informer.store)
-    assert "handler slow" in informer.awaited()
+    assert "handler slow" in informer.not_ready_reason()
     proceed.set()
-    await eventually(lambda: informer.awaited() is None)
+    await eventually(lambda: informer.not_ready_reason() is None)
 
 
 async def test_a_list_that_began_before_a_relist_was_asked_for_does_not_count(script, informer):
@@ -181,13 +181,13 @@ async def test_a_list_that_began_before_a_relist_was_asked_for_does_not_count(sc
     script.answer_list(Item("old"))
     informer.relist()
     await eventually(lambda: script.lists > 1)
-    assert informer.awaited() is not None
+    assert informer.not_ready_reason() is not None
 
 
 async def test_a_list_that_starts_over_drops_its_earlier_pages(script, informer):
     script.pages.put_nowait(Page([Item("since deleted")], "1", first=True))
     script.answer_list(Item("a"))
-    await eventually(lambda: informer.awaited() is None)
+    await eventually(lambda: informer.not_ready_reason() is None)
     assert list(informer.store) == ["a"]
 
 
@@ -197,17 +197,17 @@ async def test_a_broken_watch_resumes_from_the_last_bookmark_without_a_list(scri
     script.events.put_nowait(ApiError("connection reset"))
     await eventually(lambda: len(script.watches) == 2)
     assert script.watches == [("5", 100), ("9", 1)]
-    assert (script.lists, informer.awaited()) == (1, None)
+    assert (script.lists, informer.not_ready_reason()) == (1, None)
 
 
 async def test_an_event_after_a_long_silence_does_not_make_the_view_current(script, informer):
     script.answer_list()
     await eventually(lambda: script.watches)
     informer._last_sign_of_life -= 301
-    assert "no sign of life" in informer.awaited()
+    assert "no sign of life" in informer.not_ready_reason()
     script.send(Item("first of a backlog"))
     await eventually(lambda: script.lists == 2)
-    assert informer.awaited() is not None
+    assert informer.not_ready_reason() is not None
 
 
 def test_backoff_doubles_with_jitter_up_to_its_ceiling():

@@ -99,8 +99,8 @@ def test_a_draining_taint_refuses_the_pods_that_do_not_tolerate_it(key, effect, 
     world = World(nodes=[make_node("a", taints=[{"key": key, "value": "v", "effect": effect}])])
     tolerant = make_pod("t", tolerations=[{"key": key, "value": "v"}])
     mistaken = make_pod("m", tolerations=[{"key": key, "value": "other"}])
-    assert world.evaluator.check(tolerant, "a") is None
-    assert world.evaluator.check(mistaken, "a") == reason
+    assert world.engine.check(tolerant, "a") is None
+    assert world.engine.check(mistaken, "a") == reason
 
 
 def test_overdue_pods_are_let_through_one_per_node_at_a_time():
@@ -134,7 +134,7 @@ class Chatty(Plugin):
 
 def test_a_reason_that_keeps_changing_is_eventually_held_constant():
     world = World([{"name": "c", "plugin": "Chatty"}], [make_node("a")], plugins=[Chatty])
-    reasons = [world.evaluator.check(make_pod("p"), "a") for _ in range(300)]
+    reasons = [world.engine.check(make_pod("p"), "a") for _ in range(300)]
     assert set(reasons[255:]) == {"kube-extender rule c: refused"}
 
 
@@ -144,8 +144,8 @@ def test_an_unchanged_node_is_not_judged_again():
             return ()
 
     world = a_full_and_b_empty({"name": "s", "plugin": "Shaped"}, plugins=[Shaped])
-    plugin, slots = world.evaluator.rules[0].host.plugin, world.cache.slots.of("ab")
-    world.evaluator.filter(make_pod("p"), slots)
+    plugin, slots = world.engine.rules[0].host.plugin, world.cache.slots.of("ab")
+    world.engine.filter(make_pod("p"), slots)
     world.add(make_pod("q", node="b"))
-    world.evaluator.filter(make_pod("r"), slots)
+    world.engine.filter(make_pod("r"), slots)
     assert plugin.calls == 3

@@ -3,13 +3,13 @@ from msgspec.structs import replace
 
 from extender import Plugin
 from extender._kube.errors import ApiError
-from extender._scheduling.waker import Waker
+from extender._scheduling.waiting.waker import Waker
 from tests.support.model import NOW, World, make_node, make_pod
 
 
 @pytest.fixture(autouse=True)
 def no_time_limit_on_trials(monkeypatch):
-    monkeypatch.setattr("extender._scheduling.waker._MAX_TRIAL", 3600)
+    monkeypatch.setattr("extender._scheduling.waiting.waker._MAX_TRIAL", 3600)
 
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}

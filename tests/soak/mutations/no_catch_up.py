@@ -1,7 +1,7 @@
 """As a --plugin, this breaks the extender: a new holder of the Lease binds from the view it has."""
 
 from extender import Plugin
-from extender._scheduling.extender import Extender
+from extender._app import Extender
 
 
 class NoCatchUp(Plugin):

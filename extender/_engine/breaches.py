@@ -10,12 +10,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from extender._cache.cluster import ClusterCache
-from extender._framework.evaluator import Evaluator
-from extender._framework.host import FAILED
-from extender._framework.rule import Rule
+from extender._engine.engine import Engine
+from extender._engine.host import FAILED
+from extender._engine.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.reasons import bare
+from extender._model.reasons import plugin_text
 
 
 @dataclass
@@ -34,17 +34,17 @@ class Findings:
     breaches: list[Breach] = field(default_factory=list)
 
 
-def find_breaches(evaluator: Evaluator) -> list[Findings]:
+def find_breaches(engine: Engine) -> list[Findings]:
     """Draining nodes and exempt pods are left out: no rule holds them to account."""
-    cache = evaluator.cache
+    cache = engine.cache
     pods = [pod for node in cache.nodes.values() if not node.draining for pod in node.pods]
-    pods = [pod for pod in pods if not pod.decode_error and not evaluator.exemption(pod)]
+    pods = [pod for pod in pods if not pod.decode_error and not engine.exemption(pod)]
     pods.sort(key=lambda pod: (-pod.created, pod.key))  # the newest is the one that overfilled
-    findings = {rule: Findings(rule) for rule in evaluator.rules}
-    groups = {rule: _Groups(rule, cache) for rule in evaluator.rules}
+    findings = {rule: Findings(rule) for rule in engine.rules}
+    groups = {rule: _Groups(rule, cache) for rule in engine.rules}
     for pod in pods:
         node = cache.nodes[pod.node_name]
-        rules = [r for r in evaluator.rules if r.applies_to(pod) and r.host.governs(node)]
+        rules = [r for r in engine.rules if r.applies_to(pod) and r.host.governs(node)]
         for rule in rules:
             findings[rule].judged += 1
         for rule, reason, figures in _broken_by(pod, node, rules, cache):
@@ -61,7 +61,7 @@ def _broken_by(
 ) -> Iterator[tuple[Rule, str, str | None]]:
     with cache.without([pod.uid] if rules else []):
         objections = [
-            (rule, bare(objection), rule.host.figures(pod, node))
+            (rule, plugin_text(objection), rule.host.figures(pod, node))
             for rule in rules
             if (objection := rule.objection(pod, node))
         ]

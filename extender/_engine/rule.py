@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.slots import Indexes
+from extender._engine.arrays.memo import Bytes, Memo
+from extender._engine.host import PluginHost
 from extender._framework.feeds import Feed
-from extender._framework.host import PluginHost
-from extender._framework.memo import Bytes, Memo
 from extender._framework.plugin import overrides
 from extender._framework.policy import RuleSpec
 from extender._model.duration import format_duration
@@ -18,7 +18,7 @@ from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._model.reasons import rule_reason
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 _UNGOVERNED = 100  # the score of a node outside `match`: the rule has nothing against it
 _MAX_PACE = 30.0
@@ -49,13 +49,13 @@ class Rule:
             point: metrics.PLUGIN_DURATION.labels(**self._labels, extension_point=point)
             for point in ("filter", "score")
         }
-        self._slow = Repeats(interval=60)
+        self._slow = LogThrottle(interval=60)
         for feed in self.feeds.values():
             feed._changed = self._forget
 
     @property
     def silenced(self) -> bool:
-        return bool(self.feeds) and any(feed._awaited() for feed in self.feeds.values())
+        return bool(self.feeds) and any(feed._not_ready_reason() for feed in self.feeds.values())
 
     def applies_to(self, pod: Pod) -> bool:
         return self.host.matches(pod) and not self.silenced
@@ -72,14 +72,14 @@ class Rule:
 
     def refusal(self, pod: Pod, node: Node) -> str | None:
         reason = self.objection(pod, node)
-        return None if reason and self.is_overdue(pod) and self._has_rested(node) else reason
+        return None if reason and self.is_overdue(pod) and self._may_admit_overdue(node) else reason
 
     def refusals(self, pod: Pod, slots: Indexes) -> Bytes:
         """For each slot, the code of its refusal in `reasons`."""
         codes = self._look_up(self._objections, "filter", pod, slots)
         if self.is_overdue(pod):
             nodes, refused = self.host.domains.slots.nodes, codes.nonzero()[0]
-            codes[refused[[self._has_rested(nodes[s]) for s in slots[refused].tolist()]]] = 0
+            codes[refused[[self._may_admit_overdue(nodes[s]) for s in slots[refused].tolist()]]] = 0
         return codes
 
     def score(self, pod: Pod, node: Node) -> int:
@@ -95,7 +95,7 @@ class Rule:
         self._durations[point].observe(elapsed)
         if elapsed > _SLOW:
             metrics.PLUGIN_SLOW.labels(**self._labels).inc()
-            if self._slow.is_news(point):
+            if self._slow.should_log(point):
                 took = {"extensionPoint": point, "duration": format_duration(elapsed)}
                 log.warning("Plugin was slow", **self._labels, **took, nodes=len(slots))
         return verdicts
@@ -115,7 +115,7 @@ class Rule:
             return 0
         return self.host.score(pod, node)
 
-    def _has_rested(self, node: Node) -> bool:
+    def _may_admit_overdue(self, node: Node) -> bool:
         """Paces overdue pods. It is read off the cache, so it holds across restarts too."""
         domains = self.host.domains
         domain = domains.by_node[node.name]

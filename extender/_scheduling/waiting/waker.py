@@ -14,9 +14,9 @@ import numpy as np
 from extender._kube.errors import ApiError
 from extender._scheduling.pods import FENCE, WOKEN, PodClient
 from extender._scheduling.verbs import Verbs
-from extender._scheduling.waiting import Waiter
+from extender._scheduling.waiting.queue import Waiter
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 _INTERVAL = 0.5
 _MAX_PER_ROUND = 25
@@ -29,9 +29,9 @@ _Hopeful = list[tuple[Waiter, Hashable]]  # each with its kind
 
 class Waker:
     def __init__(self, verbs: Verbs, pods: PodClient) -> None:
-        self._verbs, self._evaluator, self._waiting = verbs, verbs.evaluator, verbs.waiting
+        self._verbs, self._engine, self._waiting = verbs, verbs.engine, verbs.waiting
         self._pods = pods
-        self._failures = Repeats(interval=60)
+        self._failures = LogThrottle(interval=60)
 
     async def run(self, can_judge: Callable[[], bool], peer_binds: Callable[[], bool]) -> None:
         while True:
@@ -43,7 +43,7 @@ class Waker:
 
     async def wake(self, can_judge: Callable[[], bool]) -> None:
         verbs = self._verbs
-        wasted = self._waiting.reconcile(self._evaluator.now(), verbs.passed)
+        wasted = self._waiting.reconcile(self._engine.now(), verbs.passed)
         hopeful = await self._with_room()
         if hopeful and can_judge():
             # Doubling gets past a long line of pods that kube-scheduler will not place anyway.
@@ -51,7 +51,7 @@ class Waker:
             await asyncio.gather(*(self._wake(waiter, node) for waiter, node in chosen))
 
     def _line(self) -> list[Waiter]:
-        now, known = self._evaluator.now(), self._verbs.schedulers
+        now, known = self._engine.now(), self._verbs.schedulers
 
         def rank(waiter: Waiter) -> tuple[float, ...]:
             pod = waiter.pod  # one of a scheduler that never called may be another extender's
@@ -79,7 +79,7 @@ class Waker:
 
     def _overlooked(self, line: list[Waiter]) -> _Hopeful:
         """A plugin without a shape may tell replicas apart, so each gets a turn by itself."""
-        rules = [rule for rule in self._evaluator.rules if rule.mode == "enforce"]
+        rules = [rule for rule in self._engine.rules if rule.mode == "enforce"]
         deadline = time.monotonic() + _TIME_SLICE
         hopeful: _Hopeful = []
         for waiter in sorted(line, key=lambda each: each.judged_at):
@@ -92,7 +92,7 @@ class Waker:
         return hopeful
 
     def _choose(self, hopeful: _Hopeful, spare: int) -> list[tuple[Waiter, str]]:
-        cache, now = self._evaluator.cache, self._evaluator.now()
+        cache, now = self._engine.cache, self._engine.now()
         deadline = time.monotonic() + _MAX_TRIAL
         chosen: list[tuple[Waiter, str]] = []
         exhausted: set[Hashable] = set()
@@ -116,9 +116,9 @@ class Waker:
         return chosen
 
     def _find_room(self, waiter: Waiter) -> str | None:
-        table = self._evaluator.cache.slots
+        table = self._engine.cache.slots
         slots = waiter.offer.slots(table) if waiter.offer else np.fromiter(table.nodes, np.intp)
-        feasible = slots[self._evaluator.filter(waiter.pod, slots).feasible]
+        feasible = slots[self._engine.filter(waiter.pod, slots).feasible]
         return table.nodes[feasible[0]].name if len(feasible) else None
 
     def _kind(self, waiter: Waiter) -> Hashable:
@@ -128,13 +128,13 @@ class Waker:
         template = pod.namespace, pod.owner, pod.labels, notes, pod.requests, pod.limits
         verdicts = [
             (rule, rule.is_overdue(pod), template if (shape := rule.shape(pod)) is None else shape)
-            for rule in self._evaluator.rules_for(pod, "enforce")
+            for rule in self._engine.rules_for(pod, "enforce")
         ]
         return waiter.offer, pod.tolerations, pod.priority_class_name, pod.images, *verdicts
 
     async def _wake(self, waiter: Waiter, node: str) -> None:
         pod = waiter.pod
-        waiter.woken_at = self._evaluator.now()
+        waiter.woken_at = self._engine.now()
         waiter.unanswered += 1
         try:
             if await self._pods.touch(pod, WOKEN) is None:
@@ -145,7 +145,7 @@ class Waker:
             waiter.failed_patches += 1
             if waiter.failed_patches <= _PATCH_RETRIES:
                 waiter.unanswered = 0
-            if self._failures.is_news(None):
+            if self._failures.should_log(None):
                 log.warning("Failed to wake pod", pod=pod.key, err=str(error))
             return
         waiter.failed_patches = 0

@@ -7,11 +7,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from extender._scheduling.extender import Extender
+from extender._app import Extender
 from extender._server import protocol
 from extender._server.protocol import MAX_BODY, MalformedRequestError
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, describe, log
+from extender._telemetry.logs import LogThrottle, describe, log
 
 _TOO_LARGE = f"the request is larger than {MAX_BODY // 2**20} MiB; set nodeCacheCapable: true"
 
@@ -29,10 +29,10 @@ class VerbRoutes:
 
     def __init__(self, extender: Extender) -> None:
         self._extender = extender
-        self._verbs, self._lookahead = extender.verbs, extender.binder.lookahead
+        self._verbs, self._lookahead = extender.verbs, extender.binder.previous_bind
         self._slots = extender.cache.slots
         self._last: tuple[bytes, protocol.Candidates] | None = None
-        self._rejections = Repeats(interval=10)
+        self._rejections = LogThrottle(interval=10)
 
     def routes(self) -> list[web.RouteDef]:
         verbs = self.filter, self.prioritize, self.bind, self.preempt
@@ -43,7 +43,7 @@ class VerbRoutes:
         await self._lookahead.wait(pod.uid)
         if not await self._extender.pass_gate("filter", pod):
             return failure(self._extender.gate.error(), 200)
-        self._extender.right.note_call()
+        self._extender.permit.note_call()
         filtered = self._verbs.filter(pod, names, self._slots.of(names))
         if filtered.refused:
             self._lookahead.note_refusal()
@@ -100,6 +100,6 @@ class VerbRoutes:
         return handle
 
     def _reject(self, verb: str, error: str, status: int) -> web.Response:
-        if self._rejections.is_news(verb, error):
+        if self._rejections.should_log(verb, error):
             log.warning("Rejected request", verb=verb, err=error)
         return failure(error, status)

@@ -23,7 +23,7 @@ from extender._kube.resource import CONFIG_MAPS
 from extender._model.config_map import ConfigMap, decode_config_map
 from extender._model.wire import DECODE_ERRORS
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, describe, log
+from extender._telemetry.logs import LogThrottle, describe, log
 
 _FORMAT = "1"
 _POLICY_KEY = "policy.yaml"
@@ -38,7 +38,7 @@ class Plan:
         self.policy_error: str | None = None
         self.informers: list[Informer[Any]] = []
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         return None
 
     def reread(self) -> None:
@@ -74,7 +74,7 @@ class SharedPlan(Plan):
         self._load_error = self._api_error = ""
         self._read_at = self._distrusted_at = -math.inf
         self._prompt = asyncio.Event()
-        self._failures = Repeats(interval=30)
+        self._failures = LogThrottle(interval=30)
         for label, name in ("policy", self._policy_name), ("plan", self._plan_name):
             selector = f"metadata.name={name}"
             source = ApiSource(
@@ -83,7 +83,7 @@ class SharedPlan(Plan):
             self.informers.append(informer := Informer(label, source, max_staleness))
             informer.add_handler("plan", lambda old, new: self._prompt.set())
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         if self._read_at <= max(self._distrusted_at, time.monotonic() - self._max_staleness):
             return self._api_error or "reading it"
         if self.version is None and not self._load_error:
@@ -105,7 +105,7 @@ class SharedPlan(Plan):
                 converged, self._api_error = await self._reconcile(), ""
             except ApiError as error:
                 converged, self._api_error = False, str(error)
-                if error.status != 409 and self._failures.is_news(None, error.status):
+                if error.status != 409 and self._failures.should_log(None, error.status):
                     log.warning("Failed to sync plan", err=str(error))
             with suppress(TimeoutError):
                 wait = self._interval if converged else min(self._interval, _RETRY)

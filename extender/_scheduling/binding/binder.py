@@ -7,18 +7,19 @@ import time
 from typing import Literal, NamedTuple
 
 from extender._cache.cluster import Reservation
+from extender._clock import SYSTEM_CLOCK
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
 from extender._model.reasons import SIGNATURE
-from extender._scheduling.gate import Gate, until
-from extender._scheduling.lease import BindingRight
-from extender._scheduling.lookahead import Lookahead
+from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.binding.previous_bind import PreviousBindWait
+from extender._scheduling.binding.settler import Settler
+from extender._scheduling.gate import Gate
 from extender._scheduling.pods import PodClient
-from extender._scheduling.settler import Settler
 from extender._scheduling.verbs import Verbs
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 _MAX_CONFLICTS = 5
 _RESULTS = ("bound", "refused", "not_ready", "failed", "unknown")
@@ -41,16 +42,16 @@ class _BindError(Exception):
 
 class Binder:
     def __init__(
-        self, verbs: Verbs, pods: PodClient, gate: Gate, right: BindingRight, sync_timeout: float
+        self, verbs: Verbs, pods: PodClient, gate: Gate, permit: BindPermit, sync_timeout: float
     ) -> None:
-        self.settler = Settler(verbs.evaluator.cache, pods)
-        self.lookahead = Lookahead()
-        self._verbs, self._cache = verbs, verbs.evaluator.cache
-        self._pods, self._gate, self._right = pods, gate, right
+        self.settler = Settler(verbs.engine.cache, pods)
+        self.previous_bind = PreviousBindWait()
+        self._verbs, self._cache = verbs, verbs.engine.cache
+        self._pods, self._gate, self._permit = pods, gate, permit
         self._sync_timeout = sync_timeout
         self._in_flight = 0
         self._stopping = False
-        self._failures = Repeats(interval=60)
+        self._failures = LogThrottle(interval=60)
         for result in _RESULTS:  # a series must exist at 0 for rate() to see its first increase
             metrics.BIND_ATTEMPTS.labels(result)
 
@@ -68,12 +69,12 @@ class Binder:
         try:
             overridden = await self._bind(binding, passed.pod if passed else None)
         except _BindError as error:
-            self.lookahead.note_bind(binding.uid)
+            self.previous_bind.note_bind(binding.uid)
             metrics.BIND_ATTEMPTS.labels(error.result).inc()
             if error.result == "refused":
-                self.lookahead.note_refusal()
+                self.previous_bind.note_refusal()
                 log.info("Refused bind", pod=key, node=binding.node, reason=str(error))
-            elif self._failures.is_news(binding.uid, str(error)):
+            elif self._failures.should_log(binding.uid, str(error)):
                 log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
             return str(error)
         self._verbs.passed.pop(binding.uid, None)
@@ -96,7 +97,7 @@ class Binder:
         pod = await self._find(binding, remembered)
         self._verbs.note_scheduler(pod)
         for _ in range(_MAX_CONFLICTS):
-            await self._await_right(deadline)
+            await self._await_permit(deadline)
             # No await from here to the reservation.
             if pod.uid in self._cache.reservations:
                 raise _BindError("failed", f"{SIGNATURE} is still settling an earlier bind")
@@ -105,7 +106,7 @@ class Binder:
                 return []
             _require_unbound(pod)
             admitted = self._verbs.admit(pod, binding.node)
-            self.lookahead.note_bind(pod.uid)
+            self.previous_bind.note_bind(pod.uid)
             if isinstance(admitted, str):
                 raise _BindError("refused", admitted)
             if (updated := await self._create_binding(admitted.reservation)) is None:
@@ -130,20 +131,20 @@ class Binder:
     async def _pass_gate(self, deadline: float) -> None:
         if not self._gate.is_open():
             self._gate.note_held_request()
-            if not await until(self._gate.is_open, deadline - time.monotonic()):
+            if not await SYSTEM_CLOCK.until(self._gate.is_open, deadline - time.monotonic()):
                 raise _BindError("not_ready", self._gate.error())
 
-    async def _await_right(self, deadline: float) -> None:
+    async def _await_permit(self, deadline: float) -> None:
         def ready() -> bool:
             if self._stopping:
                 raise _BindError("not_ready", f"{SIGNATURE} is shutting down")
             if not self._gate.is_open():
                 return False
-            self._right.note_call()
-            return self._right.awaited() is None
+            self._permit.note_call()
+            return self._permit.not_ready_reason() is None
 
-        if not await until(ready, deadline - time.monotonic()):
-            lease = f"{SIGNATURE} is not ready: waiting for {self._right.awaited()}"
+        if not await SYSTEM_CLOCK.until(ready, deadline - time.monotonic()):
+            lease = f"{SIGNATURE} is not ready: waiting for {self._permit.not_ready_reason()}"
             raise _BindError("not_ready", lease if self._gate.is_open() else self._gate.error())
 
     async def _create_binding(self, reservation: Reservation) -> Pod | None:
@@ -169,7 +170,7 @@ class Binder:
             return None
         except ApiError as error:
             result: Literal["unknown", "failed"] = "failed"
-            if self._cache.holds(reservation):
+            if self._cache.is_reserved(reservation):
                 result = "unknown"
             raise _BindError(result, str(error)) from error
         finally:

@@ -15,7 +15,7 @@ _TIGHT_FOR = 10.0
 _PAUSE = 0.5  # after waiting in vain, as for a pod whose volumes are being provisioned
 
 
-class Lookahead:
+class PreviousBindWait:
     def __init__(self) -> None:
         self._expected = ""
         self._arrived = asyncio.Event()

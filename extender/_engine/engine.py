@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.slots import Indexes
+from extender._engine.rule import Rule
 from extender._framework.policy import Mode, Policy
-from extender._framework.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._model.reasons import DRAINING_NODE, UNDECODABLE_POD, UNKNOWN_NODE
@@ -52,7 +52,7 @@ class Filtered:
         return {names[position]: reason for position, reason in self.barred.items()}
 
 
-class Evaluator:
+class Engine:
     """Callers lift the candidate itself out of the cache first, with `ClusterCache.without`."""
 
     def __init__(self, cache: ClusterCache, now: Callable[[], float]) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from extender._cache.cluster import ClusterCache
-from extender._framework.evaluator import Evaluator
-from extender._framework.feed_runner import FeedRunner
+from extender._clock import SYSTEM_CLOCK
+from extender._engine.engine import Engine
 from extender._framework.policy import Policy
 from extender._framework.registry import Registry
 from extender._informer.informer import Informer
@@ -15,16 +15,17 @@ from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.events import EventRecorder
 from extender._kube.leases import LeaseClient
 from extender._model.pod import Pod
-from extender._scheduling.binder import Binder
-from extender._scheduling.gate import Check, Gate, until
-from extender._scheduling.lease import BinderLease, BindingRight
-from extender._scheduling.plan import Plan, SharedPlan
+from extender._plan.plan import Plan, SharedPlan
+from extender._scheduling.binding.binder import Binder
+from extender._scheduling.binding.lease import BinderLease, BindPermit
+from extender._scheduling.binding.takeover import outlast_predecessor
+from extender._scheduling.feed_runner import FeedRunner
+from extender._scheduling.gate import Check, Gate
 from extender._scheduling.pods import PodClient
-from extender._scheduling.takeover import outlast_predecessor
 from extender._scheduling.verbs import Verbs
 from extender._scheduling.view import ClusterView
-from extender._scheduling.waker import Waker
-from extender._telemetry.logs import Repeats, log
+from extender._scheduling.waiting.waker import Waker
+from extender._telemetry.logs import LogThrottle, log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,16 +46,16 @@ class Extender:
         self._events = EventRecorder()
         self.cache = ClusterCache(self._events)
         self.view = ClusterView(client, self.cache, settings.max_staleness)
-        self.evaluator = Evaluator(self.cache, time.time)
-        self.verbs = Verbs(self.evaluator, self._events)
+        self.engine = Engine(self.cache, time.time)
+        self.verbs = Verbs(self.engine, self._events)
         self.gate = Gate(self._checks)
-        self.right = self._binding_right()
+        self.permit = self._bind_permit()
         self.plan = self._plan()
         pods = PodClient(client)
-        self.binder = Binder(self.verbs, pods, self.gate, self.right, settings.sync_timeout)
+        self.binder = Binder(self.verbs, pods, self.gate, self.permit, settings.sync_timeout)
         self._waker = Waker(self.verbs, pods)
         self._feeds = FeedRunner(client, settings.max_staleness)
-        self._held = Repeats(interval=60)
+        self._held = LogThrottle(interval=60)
         if settings.policy_config_map is None:
             self._apply(settings.policy, version=0)
 
@@ -67,11 +68,11 @@ class Extender:
         if self.gate.is_open():
             return True
         self.gate.note_held_request()
-        if self._held.is_news(pod.uid):
+        if self._held.should_log(pod.uid):
             log.info(
                 "Held request at the gate", verb=verb, pod=pod.key, waitingFor=self.gate.progress()
             )
-        return await until(self.gate.is_open, self.settings.sync_timeout)
+        return await SYSTEM_CLOCK.until(self.gate.is_open, self.settings.sync_timeout)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run until told to stop. If any part fails, so does the process: none is optional."""
@@ -80,34 +81,34 @@ class Extender:
             self.plan.run(),
             self.gate.narrate(),
             self.binder.settler.run(),
-            self._waker.run(self.gate.is_open, self.right.held_by_peer),
+            self._waker.run(self.gate.is_open, self.permit.held_by_peer),
             self._events.run(self._client),
         ]
-        if isinstance(self.right, BinderLease):
-            parts.append(self.right.run())
+        if isinstance(self.permit, BinderLease):
+            parts.append(self.permit.run())
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(part) for part in parts]
             await stop.wait()
             log.info("Shutting down")
             self.binder.stop()
-            await until(self.binder.is_settled, TIMEOUT + 2)
+            await SYSTEM_CLOCK.until(self.binder.is_settled, TIMEOUT + 2)
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
-        if isinstance(self.right, BinderLease):
-            await self.right.resign()
+        if isinstance(self.permit, BinderLease):
+            await self.permit.resign()
 
     def _checks(self) -> list[Check]:
-        checks = [*self.view.checks(), Check("plan", self.plan.awaited())]
-        for rule in self.evaluator.rules:
+        checks = [*self.view.checks(), Check("plan", self.plan.not_ready_reason())]
+        for rule in self.engine.rules:
             for name, feed in rule.feeds.items():
                 if feed.required:
-                    checks.append(Check(f"feed {rule.name}/{name}", feed._awaited()))
+                    checks.append(Check(f"feed {rule.name}/{name}", feed._not_ready_reason()))
         return checks
 
     def _apply(self, policy: Policy, version: int) -> None:
-        self.evaluator.apply(policy)
-        self._feeds.follow(self.evaluator.rules)
+        self.engine.apply(policy)
+        self._feeds.follow(self.engine.rules)
         rules = ", ".join(f"{s.entry.name} ({s.entry.plugin}, {s.entry.mode})" for s in policy)
         log.info("Applied plan", version=version, rules=rules)
 
@@ -116,11 +117,11 @@ class Extender:
             await outlast_predecessor(self._client, self.verbs.schedulers)
         self.view.relist()
         self.plan.reread()
-        await until(self.gate.is_open)
+        await SYSTEM_CLOCK.until(self.gate.is_open)
 
-    def _binding_right(self) -> BindingRight:
+    def _bind_permit(self) -> BindPermit:
         if self.settings.binder_lease is None:
-            return BindingRight()
+            return BindPermit()
         leases = LeaseClient(self._client, *self.settings.binder_lease)
         return BinderLease(leases, self._take_over, lambda: self.binder.is_settled())
 
@@ -132,7 +133,7 @@ class Extender:
             self.settings.policy_config_map,
             registry=self.settings.registry,
             apply=self._apply,
-            may_publish=lambda: not self.right.held_by_peer(),
+            may_publish=lambda: not self.permit.held_by_peer(),
             events=self._events,
             check_interval=self.settings.plan_check_interval,
             max_staleness=self.settings.max_staleness,

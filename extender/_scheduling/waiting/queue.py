@@ -11,7 +11,9 @@ from extender._model.pod import Pod
 from extender._model.reasons import mentions_refusal
 
 _UNSEEN_LIMIT = 300.0
-_CLAIM = 3.0  # for how long a woken pod keeps the room it was woken for from the next in line
+_WAKE_GRACE_SECONDS = (
+    3.0  # for how long a woken pod keeps the room it was woken for from the next in line
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Waiter:
 
     def is_in_line(self, now: float) -> bool:
         """A woken pod that does not come back stands aside until it is due again."""
-        return not self.unanswered or now - self.woken_at <= _CLAIM or self.is_due(now)
+        return not self.unanswered or now - self.woken_at <= _WAKE_GRACE_SECONDS or self.is_due(now)
 
 
 class WaitingPods:

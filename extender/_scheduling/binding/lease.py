@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from extender._kube.errors import ApiError
 from extender._kube.leases import Lease, LeaseClient
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 _DURATION = 10
 _MARGIN = 2.0  # we stop binding this long before a peer could find the Lease expired
@@ -24,7 +24,7 @@ _IDLE = 2.0  # a holder that has not been called for this long gives way to a pe
 _WANTED = 15.0  # a call keeps us asking for this long: kube-scheduler retries within 10s
 
 
-class BindingRight:
+class BindPermit:
     """Without a Lease, this process is taken to be the only binder."""
 
     name: str | None = None
@@ -39,7 +39,7 @@ class BindingRight:
     def note_call(self) -> None:
         """kube-scheduler has called, and the gate is open."""
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         """What must happen before we may bind, or None if we may."""
         return None
 
@@ -47,7 +47,7 @@ class BindingRight:
         return False
 
 
-class BinderLease(BindingRight):
+class BinderLease(BindPermit):
     def __init__(
         self,
         leases: LeaseClient,
@@ -67,7 +67,7 @@ class BinderLease(BindingRight):
         self._caught_up = False
         self._unreleased = False  # a predecessor's Bindings may be in flight
         self._hurry = asyncio.Event()
-        self._failures = Repeats(interval=30)
+        self._failures = LogThrottle(interval=30)
 
     @property
     def holder(self) -> str | None:
@@ -79,7 +79,7 @@ class BinderLease(BindingRight):
             self._hurry.set()
         self._called_at = now
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         if time.monotonic() >= self._valid_until:
             return "the binder Lease"
         return None if self._caught_up else "the previous binder's writes"
@@ -118,7 +118,7 @@ class BinderLease(BindingRight):
         except ApiError as error:
             if error.status == 409:  # a peer wrote first
                 self._hurry.set()
-            elif self._failures.is_news(None, error.status):
+            elif self._failures.should_log(None, error.status):
                 log.warning("Failed to update binder lease", lease=self.name, err=str(error))
 
     async def _step(self) -> None:

@@ -2,29 +2,29 @@
 
 from typing import Any
 
-from extender._framework.evaluator import Evaluator
-from extender._framework.rule import Rule
+from extender._engine.engine import Engine
+from extender._engine.rule import Rule
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.reasons import bare
+from extender._model.reasons import plugin_text
 
 
-def explain(evaluator: Evaluator, pod: Pod) -> dict[str, Any]:
-    cache = evaluator.cache
+def explain(engine: Engine, pod: Pod) -> dict[str, Any]:
+    cache = engine.cache
     placed = cache.placed.get(pod.uid)
-    applying = [rule for rule in evaluator.rules if rule.applies_to(pod)]
+    applying = [rule for rule in engine.rules if rule.applies_to(pod)]
     with cache.without([pod.uid]):
-        nodes = [_on_node(evaluator, applying, pod, cache.nodes[n]) for n in sorted(cache.nodes)]
+        nodes = [_on_node(engine, applying, pod, cache.nodes[n]) for n in sorted(cache.nodes)]
     return {
         "pod": pod.key,
         "schedulerName": pod.scheduler_name,
         "node": placed.node_name if placed else pod.node_name or None,
         "reserved": pod.uid in cache.reservations,
-        "exempt": evaluator.exemption(pod),
+        "exempt": engine.exemption(pod),
         "schedulingMessage": pod.scheduling_message,
         "rules": [
             {**describe_rule(rule), "applies": rule in applying, "note": _note(rule, pod)}
-            for rule in evaluator.rules
+            for rule in engine.rules
         ],
         "nodes": nodes,
     }
@@ -37,7 +37,7 @@ def describe_rule(rule: Rule) -> dict[str, Any]:
 
 def silence(rule: Rule) -> str | None:
     for name, feed in rule.feeds.items():
-        if awaited := feed._awaited():
+        if awaited := feed._not_ready_reason():
             return f"silenced by its feed {name}: {awaited}"
     return None
 
@@ -48,13 +48,13 @@ def _note(rule: Rule, pod: Pod) -> str | None:
     return silence(rule) or ("the pod has waited past maxWait" if rule.is_overdue(pod) else None)
 
 
-def _on_node(evaluator: Evaluator, rules: list[Rule], pod: Pod, node: Node) -> dict[str, Any]:
-    reason, exempt = evaluator.check(pod, node.name), bool(evaluator.exemption(pod))
+def _on_node(engine: Engine, rules: list[Rule], pod: Pod, node: Node) -> dict[str, Any]:
+    reason, exempt = engine.check(pod, node.name), bool(engine.exemption(pod))
     return {
         "node": node.name,
         "feasible": reason is None,
         "reason": reason,
-        "score": evaluator.score(pod, node),
+        "score": engine.score(pod, node),
         "rules": [_verdict(rule, pod, node, exempt) for rule in rules if rule.host.governs(node)],
     }
 
@@ -69,7 +69,7 @@ def _verdict(rule: Rule, pod: Pod, node: Node, exempt: bool) -> dict[str, Any]:
     return {
         "rule": rule.name,
         "verdict": verdict,
-        "reason": objection and bare(objection),
+        "reason": objection and plugin_text(objection),
         "figures": rule.host.figures(pod, node),
         "score": rule.score(pod, node) if rule.scores_nodes else None,
     }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from extender.sandbox._api import Manifest
+Manifest = dict[str, Any]
 
 SCHEDULER_NAME = "extender-scheduler"
 

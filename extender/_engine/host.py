@@ -6,13 +6,13 @@ from typing import Any
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.listener import RegistrationError
-from extender._framework.memo import Domains
+from extender._engine.arrays.memo import Domains
 from extender._framework.plugin import Handle, Plugin, overrides
 from extender._framework.policy import Match, RuleSpec
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._telemetry import metrics
-from extender._telemetry.logs import Repeats, describe, log
+from extender._telemetry.logs import LogThrottle, describe, log
 
 FAILED = "its plugin failed"
 
@@ -31,7 +31,7 @@ class PluginHost:
         self._can_expire = overrides(spec.plugin, "expires")
         self._excluded = set(filter(self._excludes, cache.namespaces))
         self._uncounted: dict[int, set[str]] = {}  # by domain, the pods that pod_added raised on
-        self._failures = Repeats(interval=60)
+        self._failures = LogThrottle(interval=60)
 
     def matches(self, pod: Pod) -> bool:
         selector = self._match.pod_selector
@@ -151,7 +151,7 @@ class PluginHost:
     ) -> None:
         self.on_failure(error)
         metrics.PLUGIN_ERRORS.labels(**self._labels).inc()
-        if self._failures.is_news((method, type(error).__name__)):
+        if self._failures.should_log((method, type(error).__name__)):
             log.error(
                 "Plugin failed",
                 **self._labels,

@@ -11,7 +11,7 @@ from itertools import islice
 from extender._cache.cluster import ClusterCache, Reservation
 from extender._kube.errors import ApiError
 from extender._scheduling.pods import FENCE, PodClient
-from extender._telemetry.logs import Repeats, log
+from extender._telemetry.logs import LogThrottle, log
 
 _INTERVAL = 0.2
 _RECHECK = 10.0  # a pod that is bound and deleted within a gap never shows in the watch
@@ -24,17 +24,17 @@ class Settler:
         self._pods = pods
         self._due: dict[Reservation, float] = {}
         self._in_doubt: set[Reservation] = set()
-        self._failures = Repeats(interval=60)
+        self._failures = LogThrottle(interval=60)
 
     def follow(self, reservation: Reservation, *, bound: bool) -> None:
         """Take over a reservation whose Binding is known to be stored, or else is in doubt."""
-        if self._cache.holds(reservation):
+        if self._cache.is_reserved(reservation):
             self._due[reservation] = time.monotonic() + (_RECHECK if bound else 0)
             if not bound:
                 self._in_doubt.add(reservation)
 
     def has_doubts(self) -> bool:
-        return any(map(self._cache.holds, self._in_doubt))
+        return any(map(self._cache.is_reserved, self._in_doubt))
 
     async def run(self) -> None:
         while True:
@@ -42,7 +42,7 @@ class Settler:
             await self._settle_due()
 
     async def _settle_due(self) -> None:
-        self._due = {each: at for each, at in self._due.items() if self._cache.holds(each)}
+        self._due = {each: at for each, at in self._due.items() if self._cache.is_reserved(each)}
         self._in_doubt &= self._due.keys()
         now = time.monotonic()
         due = sorted(
@@ -60,7 +60,7 @@ class Settler:
                     raise ApiError("the patch did not change the pod")
         except ApiError as error:
             self._due[reservation] = time.monotonic() + max(1, error.retry_after)
-            if self._failures.is_news(pod.uid):
+            if self._failures.should_log(pod.uid):
                 log.warning("Failed to settle reservation", pod=pod.key, err=str(error))
             return
         if current is None or current.finished:
@@ -72,7 +72,7 @@ class Settler:
             self._due[reservation] = time.monotonic() + _RECHECK
 
     def _release(self, reservation: Reservation, reason: str) -> None:
-        if self._cache.holds(reservation):
+        if self._cache.is_reserved(reservation):
             self._cache.release(reservation)
             pod = reservation.pod
             log.info("Released reservation", pod=pod.key, node=pod.node_name, reason=reason)

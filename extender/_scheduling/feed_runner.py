@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from extender._engine.rule import Rule
 from extender._framework.feeds import Feed, PolledFeed, WatchFeed
-from extender._framework.rule import Rule
 from extender._informer.informer import Informer
 from extender._informer.registration import reraise_if_cancelled
 from extender._informer.source import ApiSource
@@ -17,7 +17,7 @@ from extender._kube.client import KubeClient
 from extender._kube.resource import Resource
 from extender._model.duration import format_duration
 from extender._model.wire import decode_identity
-from extender._telemetry.logs import Repeats, describe, log
+from extender._telemetry.logs import LogThrottle, describe, log
 
 
 class _Watched(NamedTuple):
@@ -32,9 +32,9 @@ class _Poller:
         self._name, self._feed = name, feed
         self._succeeded: float | None = None
         self.error = ""
-        self._failures = Repeats(interval=60)
+        self._failures = LogThrottle(interval=60)
 
-    def awaited(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         if self._succeeded is None:
             return self.error or "polling for the first time"
         if (age := time.monotonic() - self._succeeded) > self._feed._max_age:
@@ -48,7 +48,7 @@ class _Poller:
             except (Exception, asyncio.CancelledError) as error:
                 reraise_if_cancelled()
                 self.error = describe(error)
-                if self._failures.is_news(self._name, type(error).__name__):
+                if self._failures.should_log(self._name, type(error).__name__):
                     log.warning("Failed to poll feed", feed=self._name, err=self.error)
             # A long interval must not keep the gate closed after a passing failure.
             await asyncio.sleep(min(self._feed._every, 5) if self.error else self._feed._every)
@@ -99,7 +99,7 @@ class FeedRunner:
                 assert isinstance(feed, PolledFeed)
                 runner = _Poller(name, feed)
             self._runners[id(feed)] = runner
-            feed._awaited = runner.awaited
+            feed._not_ready_reason = runner.not_ready_reason
             self._tasks[rule].append(asyncio.create_task(runner.run()))
 
     def _informer(self, name: str, feed: WatchFeed[Any]) -> Informer[_Watched]:

@@ -1,0 +1,1 @@
+"""Judges thousands of nodes at once. Slot numbers and numpy do not leave the engine."""

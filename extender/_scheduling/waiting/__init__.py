@@ -1,0 +1,1 @@
+"""What is done for the pods that the rules refuse."""
