@@ -1,8 +1,9 @@
 """The API calls that are made about single pods."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from extender._kube.client import KubeClient
+from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import BINDINGS, PODS
 from extender._model.pod import Pod, decode_pod
@@ -13,7 +14,11 @@ WOKEN = "kube-extender/woken-at"
 
 
 class PodClient:
-    """None stands for a pod that is gone, even if another has taken its name."""
+    """None stands for a pod that is gone, even if another has taken its name.
+
+    Writes wait for as long as the API server does. It cuts admission short at the request's
+    timeout, so with a shorter one a write behind a slow webhook would never succeed.
+    """
 
     def __init__(self, client: KubeClient) -> None:
         self._client = client
@@ -21,27 +26,61 @@ class PodClient:
     async def read(self, namespace: str, name: str, uid: str) -> Pod | None:
         return _decode(await self._client.get(PODS, namespace, name), uid)
 
-    async def bind(self, pod: Pod) -> None:
-        """Bind it to its `node_name`, unless it has changed since it was judged."""
+    async def bind(self, pod: Pod, annotations: Mapping[str, str] | None = None) -> None:
+        """Bind it to its `node_name`, unless it has changed since it was judged.
+
+        The API server puts `annotations` on the pod in the same write.
+        """
+        metadata = {
+            "name": pod.name,
+            "uid": pod.uid,
+            "resourceVersion": pod.resource_version,
+            "annotations": dict(annotations or {}),
+        }
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.resource_version},
+            "metadata": metadata,
             "target": {"kind": "Node", "name": pod.node_name},
         }
-        await self._client.create(BINDINGS, pod.namespace, binding, pod.name)
+        await self._client.create(
+            BINDINGS, pod.namespace, binding, pod.name, timeout=ADMISSION_TIMEOUT
+        )
 
-    async def touch(self, pod: Pod, annotation: str) -> Pod | None:
-        """Give it a new resourceVersion, which wakes it and voids any Binding in flight."""
-        # No UID here: the API server answers a wrong one like any invalid patch, and touching a
-        # namesake is harmless.
-        patch = {"metadata": {"annotations": {annotation: datetime.now(UTC).isoformat()}}}
+    async def annotate(
+        self,
+        pod: Pod,
+        *,
+        annotations: Mapping[str, str | None] | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        if_unchanged: bool = False,
+    ) -> Pod | None:
+        """Merge these into the pod; a value of None removes its key.
+
+        With `if_unchanged`, a pod that has another resourceVersion by now fails with a 409.
+        Without it the patch may reach a namesake: the API server would answer a wrong UID like any
+        other invalid patch.
+        """
+        metadata: dict[str, object] = {}
+        if annotations:
+            metadata["annotations"] = dict(annotations)
+        if labels:
+            metadata["labels"] = dict(labels)
+        if if_unchanged:
+            metadata["resourceVersion"] = pod.resource_version
         try:
-            return _decode(await self._client.patch(PODS, pod.namespace, pod.name, patch), pod.uid)
+            patched = await self._client.patch(
+                PODS, pod.namespace, pod.name, {"metadata": metadata}, timeout=ADMISSION_TIMEOUT
+            )
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
+        return _decode(patched, pod.uid)
+
+    async def touch(self, pod: Pod, annotation: str) -> Pod | None:
+        """Give it a new resourceVersion, which wakes it and voids any Binding in flight."""
+        return await self.annotate(pod, annotations={annotation: datetime.now(UTC).isoformat()})
 
 
 def _decode(body: bytes | None, uid: str) -> Pod | None:

@@ -10,7 +10,7 @@ import math
 import socket
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 
 from extender._kube.errors import ApiError
@@ -21,6 +21,7 @@ _DURATION = 10
 _MARGIN = 2.0  # we stop binding this long before a peer could find the Lease expired
 _INTERVAL = 1.0
 _IDLE = 2.0  # a holder that has not been called for this long gives way to a peer that asks
+_PATIENCE = 3.0  # a failure is reported once it has lasted this long
 _WANTED = 15.0  # a call keeps us asking for this long: kube-scheduler retries within 10s
 
 
@@ -34,6 +35,16 @@ class BindPermit:
 
     @property
     def holder(self) -> str | None:
+        return None
+
+    @property
+    def error(self) -> str:
+        """Why the Lease cannot be read or written, once that has lasted some seconds."""
+        return ""
+
+    @property
+    def term(self) -> Hashable:
+        """Changes whenever another process may have bound."""
         return None
 
     def note_call(self) -> None:
@@ -66,12 +77,21 @@ class BinderLease(BindPermit):
         self._takeover: asyncio.Task[None] | None = None
         self._caught_up = False
         self._unreleased = False  # a predecessor's Bindings may be in flight
+        self._error, self._worked_at = "", time.monotonic()
         self._hurry = asyncio.Event()
         self._failures = LogThrottle(interval=30)
 
     @property
     def holder(self) -> str | None:
         return (self._seen and self._seen.holder) or None
+
+    @property
+    def error(self) -> str:
+        return self._error if time.monotonic() - self._worked_at > _PATIENCE else ""
+
+    @property
+    def term(self) -> Hashable:
+        return self._term
 
     def note_call(self) -> None:
         now = time.monotonic()
@@ -118,8 +138,12 @@ class BinderLease(BindPermit):
         except ApiError as error:
             if error.status == 409:  # a peer wrote first
                 self._hurry.set()
-            elif self._failures.should_log(None, error.status):
+                return
+            self._error = str(error)
+            if self._failures.should_log(None, error.status):
                 log.warning("Failed to update binder lease", lease=self.name, err=str(error))
+        else:
+            self._error, self._worked_at = "", time.monotonic()
 
     async def _step(self) -> None:
         lease = await self._leases.read()
