@@ -1,0 +1,58 @@
+"""The SchedulingRule object: one rule, whose name is the object's."""
+
+from typing import Any
+
+import msgspec
+import yaml
+
+from extender._framework.policy import PolicyError, RuleSpec, parse_policy
+from extender._framework.registry import Registry
+from extender._model.wire import Identity, Wire
+
+API_VERSION, KIND, PLURAL = "kube-extender.dev/v1", "SchedulingRule", "schedulingrules"
+MAX_RULES = 100  # in one plan, with those of the policy
+
+
+class _Metadata(Identity):
+    generation: int = 0
+    creation_timestamp: str = ""
+
+
+class SchedulingRule(Wire):
+    metadata: _Metadata
+    spec: Any = None
+    status: dict[str, Any] = {}
+
+    @property
+    def key(self) -> str:
+        return self.metadata.name
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self.metadata.resource_version
+
+
+def decode_scheduling_rule(data: bytes | msgspec.Raw) -> SchedulingRule:
+    return msgspec.json.decode(data, type=SchedulingRule)
+
+
+def parse_rule(name: str, spec: object, registry: Registry) -> RuleSpec:
+    """It is parsed as a policy of one rule, so it has a policy's limits and messages."""
+    if not isinstance(spec, dict):
+        raise PolicyError(f"rule {name!r}: spec: expected an object")
+    if "name" in spec:
+        raise PolicyError(f"rule {name!r}: spec.name: remove it; metadata.name names the rule")
+    try:
+        text = policy_of([{"name": name, **spec}])
+    except RecursionError as error:
+        raise PolicyError(f"rule {name!r}: spec: it is nested too deeply") from error
+    return parse_policy(text, registry)[0]
+
+
+def policy_of(rules: list[Any]) -> str:
+    document = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
+    return yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False)
