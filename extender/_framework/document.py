@@ -22,15 +22,23 @@ class Mistake(NamedTuple):
 
 def read_document(text: str | bytes) -> tuple[Any, list[Mistake]]:
     """Return the document, and its duplicate keys."""
+    documents = read_documents(text)
+    if len(documents) > 1:
+        raise DocumentError(f"it has {len(documents)} YAML documents")
+    return documents[0]
+
+
+def read_documents(text: str | bytes) -> list[tuple[Any, list[Mistake]]]:
     if len(text) > MAX_BYTES:
         raise DocumentError(f"it is larger than {MAX_BYTES // 1024} KiB")
     try:
         _check_limits(text)
         trees = [t for t in yaml.compose_all(text, yaml.CSafeLoader) if t.value != ""]
-        if len(trees) != 1:
-            raise DocumentError(f"it has {len(trees)} YAML documents" if trees else "it is empty")
-        duplicates = list(_duplicates(trees[0], ()))
-        return yaml.CSafeLoader("").construct_document(trees[0]), duplicates
+        if not trees:
+            raise DocumentError("it is empty")
+        duplicates = [list(_duplicates(tree, ())) for tree in trees]  # before merge keys apply
+        documents = map(yaml.CSafeLoader("").construct_document, trees)
+        return list(zip(documents, duplicates, strict=True))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
