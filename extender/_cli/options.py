@@ -14,7 +14,7 @@ kubeconfig_option = click.option(
     "--kubeconfig",
     type=FILE,
     envvar="EXTENDER_KUBECONFIG",
-    help="Default: the pod's service account, else $KUBECONFIG or ~/.kube/config.",
+    help="Default: $KUBECONFIG or ~/.kube/config, else the pod's service account.",
 )
 plugin_option = click.option(
     "--plugin",

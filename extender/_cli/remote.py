@@ -15,6 +15,7 @@ import click
 import msgspec
 
 from extender._cli.options import FILE, host_and_port, http_url
+from extender._kube.tls import Pem, client_context
 from extender._model.text import printable
 
 T = TypeVar("T")
@@ -76,19 +77,11 @@ class Remote:
         return getattr(error, "strerror", None) or str(error)
 
     def _tls(self) -> ssl.SSLContext:
+        paths = self.authority, self.certificate, self.key
         try:
-            context = ssl.create_default_context(cafile=self.authority)
-        except OSError as error:
-            raise click.ClickException(f"{self.authority} holds no PEM certificate") from error
-        if self.certificate:
-            try:
-                context.load_cert_chain(self.certificate, self.key, password="")
-            except OSError as error:
-                files = f"{self.certificate} and {self.key or '--client-key'}"
-                raise click.ClickException(
-                    f"{files} are not a PEM certificate and its key"
-                ) from error
-        return context
+            return client_context(*[Pem.read(each) if each else None for each in paths])
+        except ValueError as error:
+            raise click.ClickException(str(error)) from error
 
 
 def remote_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,35 +1,69 @@
 """Raw calls to the API server. Each has a timeout, and fails only with ApiError."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
-from kubernetes_asyncio.client.rest import RESTClientObject
+from cachetools import FIFOCache
+from multidict import CIMultiDict
 
-from extender._kube.credentials import Credentials, CredentialsError
+from extender._kube.credentials import Credentials
 from extender._kube.errors import ApiError, api_error
 from extender._kube.resource import Resource
+from extender._kube.transport import Transport
 from extender._telemetry.logs import describe
 
 TIMEOUT = 5.0
 ADMISSION_TIMEOUT = 34.0  # the most that the API server gives a write, webhooks included
 _LIST_TIMEOUT = 60.0
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
+_CALLS_OF_A_KIND = 256
+_MAX_MISSING_RIGHTS = 64
+_RBAC_DENIAL = r'forbidden: User ".*" cannot {verb} resource'
+_HEADERS = {
+    "User-Agent": "kube-extender",
+    "Accept-Encoding": "identity",  # gzip costs both ends more than the bytes do
+}
 
 Query = Mapping[str, str | int]
 
 
+class _Version(Resource):
+    def path(self, namespace: str = "", name: str = "") -> str:
+        return "/version"
+
+
 class KubeClient:
     def __init__(self, credentials: Credentials) -> None:
+        self.host = credentials.route.server
+        self.namespace = credentials.namespace
         self._credentials = credentials
-        self.host = str(credentials.configuration.host)
-        try:
-            self._transport = RESTClientObject(credentials.configuration, maxsize=256)
-        except OSError as error:
-            raise CredentialsError(f"cannot load the kubeconfig's certificates: {error}") from error
+        self._transport = Transport(credentials.route)
+        self._retired: list[Transport] = []
+        self._missing_rights: FIFOCache[tuple[str, str], None] = FIFOCache(_MAX_MISSING_RIGHTS)
+        # Each verb on each resource waits in its own line. Writes that hang in a webhook then
+        # delay neither a Lease renewal, nor a read, nor a write of another kind.
+        self._lines: defaultdict[tuple[str, Resource], asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_CALLS_OF_A_KIND)
+        )
+
+    @property
+    def missing_rights(self) -> Collection[tuple[str, str]]:
+        """Each verb and resource that RBAC has refused, and has not allowed since."""
+        return sorted(self._missing_rights)
+
+    async def version(self) -> tuple[int, int]:
+        """The API server's major and minor version."""
+        body = await self._call("get", _Version("", "version"), "", "")
+        # The field "minor" may be empty, or end in a vendor's "+".
+        if not (match := re.search(rb'"gitVersion":\s*"v(\d+)\.(\d+)', body)):
+            raise ApiError("cannot get version: the answer has no gitVersion")
+        return int(match[1]), int(match[2])
 
     async def get(self, resource: Resource, namespace: str, name: str) -> bytes | None:
         """A consistent read. None means that the object does not exist."""
@@ -103,9 +137,16 @@ class KubeClient:
         seconds: float = TIMEOUT,
     ) -> bytes:
         # The server is told the timeout too, so that it gives up on a write when we do.
-        query, timeout = {"timeout": f"{seconds:g}s"}, aiohttp.ClientTimeout(seconds)
-        async with self._request(verb, resource, namespace, name, query, body, timeout) as response:
-            return await response.read()
+        query = {"timeout": f"{seconds:g}s"}
+        try:
+            async with (
+                asyncio.timeout(seconds),
+                self._lines[verb, resource],
+                self._request(verb, resource, namespace, name, query, body, None) as response,
+            ):
+                return await response.read()
+        except TimeoutError as error:
+            raise ApiError(f"cannot {verb} {resource}: {describe(error)}") from error
 
     @asynccontextmanager
     async def _request(
@@ -116,41 +157,69 @@ class KubeClient:
         name: str,
         query: Query,
         body: Any,
-        timeout: aiohttp.ClientTimeout,
+        timeout: aiohttp.ClientTimeout | None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {
-            "User-Agent": "kube-extender",
-            "Accept-Encoding": "identity",  # gzip costs both ends more than the bytes do
-            "Content-Type": f"application/{'merge-patch+json' if verb == 'patch' else 'json'}",
-        }
         try:
             url = self.host + resource.path(namespace, name)
         except ValueError as error:
             raise ApiError(f"cannot {verb} {resource}: {error}", status=400) from error
+        headers = CIMultiDict(_HEADERS)
+        headers["Content-Type"] = f"application/{'merge-patch+json' if verb == 'patch' else 'json'}"
+        headers.extend(self._credentials.headers)
+        if self._retired or self._transport.route is not self._credentials.route:
+            await self._follow_route()
+        transport = self._transport
+        transport.in_flight += 1
         try:
-            if authorization := await self._credentials.authorization():
-                headers["Authorization"] = authorization
-            async with await self._transport.request(
+            async with await transport.request(
                 _METHODS.get(verb, "GET"),
                 url,
                 query_params=dict(query),
-                headers=headers,
+                headers=cast(dict[str, str], headers),  # impersonation repeats a header
                 body=body,
                 _preload_content=False,
                 _request_timeout=timeout,
             ) as response:
-                if response.status == 401:
-                    self._credentials.report_rejected()
                 if response.status >= 300:
-                    retry_after = response.headers.get("Retry-After", "")
-                    answer = await response.read()
-                    raise api_error(verb, resource, answer, response.status, retry_after)
+                    raise await self._failure(verb, resource, response)
+                if self._missing_rights:
+                    self._missing_rights.pop((verb, str(resource)), None)
                 yield response
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(f"cannot {verb} {resource}: {describe(error)}") from error
+        except transport.errors as error:
+            raise ApiError(f"cannot {verb} {resource}: {_without_secrets(error)}") from error
+        finally:
+            transport.in_flight -= 1
+
+    async def _failure(
+        self, verb: str, resource: Resource, response: aiohttp.ClientResponse
+    ) -> ApiError:
+        retry_after = response.headers.get("Retry-After", "")
+        error = api_error(verb, resource, await response.read(), response.status, retry_after)
+        if error.status == 401:
+            self._credentials.report_rejected()
+        elif error.status == 403 and re.search(_RBAC_DENIAL.format(verb=verb), str(error)):
+            self._missing_rights[verb, str(resource)] = None
+        elif error.status in (404, 409, 422):  # these come after authorization
+            self._missing_rights.pop((verb, str(resource)), None)
+        return error
+
+    async def _follow_route(self) -> None:
+        """New requests use rotated certificates at once. Those under way finish on the old pool."""
+        if self._transport.route is not self._credentials.route:
+            self._retired.append(self._transport)
+            self._transport = Transport(self._credentials.route)
+        if idle := next((each for each in self._retired if not each.in_flight), None):
+            self._retired.remove(idle)
+            await idle.close()
 
     async def close(self) -> None:
-        await self._transport.close()
+        for transport in (*self._retired, self._transport):
+            await transport.close()
+
+
+def _without_secrets(error: BaseException) -> str:
+    """aiohttp quotes a proxy's URL, password and all."""
+    return re.sub(r"(?<=://)[^/\s]+@", "", describe(error))
 
 
 @asynccontextmanager

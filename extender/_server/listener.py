@@ -6,10 +6,11 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from extender._kube.tls import Pem, server_context
 from extender._server.protocol import MAX_BODY
 from extender._telemetry.logs import log
 
@@ -35,17 +36,41 @@ class Address(NamedTuple):
             return self.host == "localhost"
 
 
+class _RotatingContext(ssl.SSLContext):
+    """Gives each new connection the files as they are now, or as they last were when whole."""
+
+    paths: tuple[Path, Path, Path]
+    _files: list[Pem] | None = None
+    _error: str | None = None
+
+    def reload(self) -> None:
+        files = [Pem.read(each) for each in self.paths]
+        if files != self._files:
+            # A new context also forgets the sessions that a removed authority's clients had.
+            self._current = server_context(*files)
+            if self._files:
+                log.info("Reloaded the server's certificates")
+            self._files = files
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        """The event loop calls this for each connection that it accepts."""
+        try:
+            self.reload()
+            self._error = None
+        except (OSError, ValueError) as error:
+            if self._error != str(error):
+                self._error = str(error)
+                log.error("Failed to reload the server's certificates", err=self._error)
+        return self._current.wrap_bio(*args, **options)
+
+
 def mutual_tls(cert: Path, key: Path, client_ca: Path) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # trusts none of the system's authorities
-    context.verify_mode = ssl.CERT_REQUIRED
+    context = _RotatingContext(ssl.PROTOCOL_TLS_SERVER)
+    context.paths = cert, key, client_ca
     try:
-        context.load_cert_chain(cert, key, password="")  # a password, or OpenSSL would prompt
-    except OSError as error:
-        raise ListenError(f"{cert} and {key} are not a PEM certificate and its key") from error
-    try:
-        context.load_verify_locations(client_ca)
-    except OSError as error:
-        raise ListenError(f"{client_ca} holds no PEM certificate") from error
+        context.reload()
+    except (OSError, ValueError) as error:
+        raise ListenError(str(error)) from error
     return context
 
 
