@@ -71,7 +71,7 @@ data:
       retryPeriod: 1s
     percentageOfNodesToScore: 100
     profiles:
-    - schedulerName: "extender-scheduler"
+    - schedulerName: extender-scheduler
     extenders:
     - urlPrefix: http://127.0.0.1:8888
       filterVerb: filter
@@ -105,6 +105,16 @@ rules:
   verbs: [list, watch]
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
+  verbs: [list, watch]
+# These show where a pod's volumes and devices pin it, and who may be preempted.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
   verbs: [list, watch]
 ---
 # Source: kube-extender/templates/rbac.yaml
@@ -241,14 +251,14 @@ spec:
         app.kubernetes.io/version: "0.1.0"
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/scheduler-config: "06b353ded39eac0245e2aef92aa8948970c6e9be515aeb452aa3cd55c2fb82c7"
+        checksum/scheduler-config: "e0b8c4c3a3c7799e67d73d3694d480cf8328ab014753f06041d1130d3cffc2ee"
     spec:
       serviceAccountName: kube-extender
       enableServiceLinks: false
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -282,9 +292,10 @@ spec:
             memory: 256Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
-            drop: [ALL]
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
       - name: kube-scheduler
         image: "registry.k8s.io/kube-scheduler:v1.34.3"
         imagePullPolicy: IfNotPresent
@@ -314,9 +325,10 @@ spec:
             memory: 128Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
-            drop: [ALL]
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
         volumeMounts:
         - name: scheduler-config
           mountPath: /etc/kube-scheduler
@@ -334,3 +346,33 @@ spec:
           matchLabels:
             app.kubernetes.io/name: kube-extender
             app.kubernetes.io/instance: "kube-extender"
+---
+# Source: kube-extender/templates/flowschema.yaml
+# Outside kube-system, a service account's requests share one priority level with every other's.
+# A renewal that waits there loses its Lease, and scheduling stops when the cluster is busiest.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: kube-extender-leases
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # The level and the precedence that Kubernetes gives to leader election in kube-system.
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 200
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: kube-extender
+        namespace: "kube-extender"
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: [get, create, update]
+      namespaces: ["kube-extender"]

@@ -12,13 +12,36 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The policy file's text: --set-file policy=policy.yaml. A change applies without a restart.
-policy: |
-  apiVersion: kube-extender/v1
-  kind: SchedulingPolicy
-  rules:
-  - name: fit
-    plugin: ResourceFit
+# The policy: a file's text (--set-file policy=policy.yaml), or values as below, which is the
+# default. A change applies without a restart.
+policy:
+#  rules:
+#  - name: fit
+#    plugin: ResourceFit
+
+ruleObjects:
+  # Adds a rule for each SchedulingRule object. Its CRD is in crds/, which Helm applies only at
+  # the first install.
+  enabled: false
+
+preempt:
+  # Grants the right to evict pods, for rules with `preempt: true`.
+  enabled: false
+
+scaleUp:
+  # Grants the right to create placeholder pods in one namespace, for rules with `scaleUp: true`.
+  enabled: false
+  # Defaults to the release's. Another must exist already.
+  namespace: ""
+  # Which autoscaler the placeholders are written for: cluster-autoscaler or karpenter.
+  form: cluster-autoscaler
+  # Annotates the pods that such a rule governs, so that the autoscaler does not evict them.
+  scaleDownProtection: true
+
+gpuShare:
+  # Grants the right to lock nodes, and has kube-scheduler leave GPU fractions to the extender.
+  # A GPUShare rule in `policy` turns this on by itself; one in a SchedulingRule cannot.
+  enabled: false
 
 # Plugin files by module name: --set-file plugins.scratch=scratch.py. A change rolls the pods.
 plugins: {}
@@ -30,20 +53,40 @@ extender:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
 
 scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
     # Defaults to the cluster's version. It must not be newer than that, or over one minor older.
+    # Without a cluster, `helm template` needs this or --kube-version.
     tag: ""
     pullPolicy: IfNotPresent
   # How much the extender's scores count beside kube-scheduler's own, whose weights are 1 to 3.
   extenderWeight: 5
+  # Fields of kube-scheduler's profile, such as plugins and pluginConfig.
+  profile: {}
+  # kube-scheduler's rate of requests to the API server. Its defaults are {qps: 50, burst: 100}.
+  clientConnection: {}
   # More flags for kube-scheduler, such as --v=4.
   extraArgs: []
   # No memory limit: kube-scheduler caches whole pods, so its size follows the cluster's.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+
+# Set runAsUser and runAsGroup to null where the cluster assigns them, as OpenShift does.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
 
 serviceAccount:
   create: true
@@ -61,6 +104,10 @@ namespaceRouting:
   # The cluster must serve MutatingAdmissionPolicy.
   enabled: false
 
+flowSchema:
+  # Keeps the renewals of both Leases out of the queue that all other service accounts share.
+  enabled: true
+
 podDisruptionBudget:
   enabled: true
 
@@ -72,6 +119,15 @@ prometheusRule:
   # The alerts select the series that the PodMonitor scrapes.
   enabled: false
   labels: {}
+  # KubeExtenderPodWaitingTooLong fires when rules have kept a pod waiting for this long.
+  longWaitSeconds: 900
+  # Where you keep docs/alerts.md. Each alert then links to its section.
+  runbookUrl: ""
+
+dashboard:
+  # Puts the Grafana dashboard in a ConfigMap, with the labels that Grafana's sidecar looks for.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 # system-cluster-critical suits a scheduler, where the namespace's quota allows it.
 priorityClassName: ""

@@ -4,18 +4,23 @@ from pathlib import Path
 import pytest
 import yaml
 
+from extender.sandbox import Sandbox
+
 CHART = Path(__file__).parent.parent / "chart"
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def render():
     """Renders the chart with the given values. Returns its objects by (kind, name)."""
 
-    def render(*flags, release="kube-extender", namespace="ops", **values):
+    def render(
+        *flags, release="kube-extender", namespace="ops", chart=CHART, version="v1.34.3", **values
+    ):
         result = subprocess.run(
             [
-                *("helm", "template", release, CHART, f"--namespace={namespace}"),
-                *("--kube-version=v1.34.3", "--values=-", *flags),
+                *("helm", "template", release, chart, f"--namespace={namespace}"),
+                *([f"--kube-version={version}"] if version else []),
+                *("--values=-", *flags),
             ],
             input=yaml.safe_dump({"image": {"repository": "example.com/extender"}, **values}),
             capture_output=True,
@@ -27,3 +32,9 @@ def render():
         return {(found["kind"], found["metadata"]["name"]): found for found in objects}
 
     return render
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox

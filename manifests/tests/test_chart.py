@@ -1,11 +1,21 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import yaml
 
+from extender._cli.loading import registry_with
+from extender._framework.policy import DEFAULT_POLICY, parse_policy
 from extender._server.scheduler_config import scheduler_config
 
 EVERYTHING = {
-    option: {"enabled": True} for option in ("namespaceRouting", "podMonitor", "prometheusRule")
+    option: {"enabled": True}
+    for option in (
+        *("namespaceRouting", "podMonitor", "prometheusRule", "dashboard"),
+        *("ruleObjects", "preempt", "scaleUp", "gpuShare"),
+    )
 }
+GPU_POLICY = {"rules": [{"name": "gpu", "plugin": "GPUShare", "shortlist": 1}]}
 
 
 def template(objects):
@@ -16,9 +26,16 @@ def container(objects, name):
     return next(c for c in template(objects)["spec"]["containers"] if c["name"] == name)
 
 
+def configuration(objects):
+    return yaml.safe_load(objects["ConfigMap", "kube-extender-scheduler"]["data"]["config.yaml"])
+
+
+def policy_text(objects):
+    return objects["ConfigMap", "kube-extender-policy"]["data"]["policy.yaml"]
+
+
 def test_scheduler_configuration_is_what_the_extender_prints(render):
-    objects = render(schedulerName="batch", scheduler={"extenderWeight": 9})
-    config = yaml.safe_load(objects["ConfigMap", "kube-extender-scheduler"]["data"]["config.yaml"])
+    config = configuration(render(schedulerName="batch", scheduler={"extenderWeight": 9}))
     expected = scheduler_config(scheduler_name="batch", weight=9)
     del expected["leaderElection"]
     assert config.items() >= expected.items()
@@ -29,6 +46,71 @@ def test_policy_edit_does_not_roll_the_pods(render):
     edited = render(policy=policy)
     assert edited["ConfigMap", "kube-extender-policy"]["data"] == {"policy.yaml": policy}
     assert template(edited) == template(render())
+
+
+def test_policy_can_be_values_and_defaults_to_the_extenders_own(render):
+    rules = [{"name": "cap", "plugin": "GroupCap", "maxWait": "5m", "args": {"max": 20_000_000}}]
+    [rule] = parse_policy(policy_text(render(policy={"rules": rules})), registry_with([]))
+    assert (rule.entry.max_wait, rule.entry.args) == (300, {"max": 20_000_000})
+    assert policy_text(render()) == DEFAULT_POLICY
+
+
+@pytest.mark.parametrize(
+    ("values", "wanted"),
+    [
+        ({"policy": GPU_POLICY}, True),
+        ({"policy": '{"rules": [{"plugin": "GPUShare"}]}'}, True),
+        ({"policy": "rules:\r\n- plugin: GPUShare # ours\r\n  broken: ["}, True),
+        ({"gpuShare": {"enabled": True}}, True),
+        ({"policy": "rules:\n# - plugin: GPUShare\n- plugin: GPUShareToo"}, False),
+    ],
+)
+def test_gpu_share_brings_its_right_and_its_ignored_resources(render, values, wanted):
+    objects = render(**values)
+    lock = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]}
+    assert (lock in objects["ClusterRole", "kube-extender"]["rules"]) == wanted
+    assert ("nvidia.com/gpumem" in str(configuration(objects))) == wanted
+
+
+def test_profile_and_client_rate_reach_kube_scheduler(render):
+    args = {"scoringStrategy": {"type": "MostAllocated"}, "ignoredResources": ["example.com/a"]}
+    others = {"name": "InterPodAffinity", "args": {"hardPodAffinityWeight": 3}}
+    profile = {"pluginConfig": [others, {"name": "NodeResourcesFit", "args": args}]}
+    scheduler = {"profile": profile, "clientConnection": {"qps": 200, "burst": 400}}
+
+    config = configuration(render(scheduler=scheduler))
+    assert config["profiles"] == [{"schedulerName": "extender-scheduler", **profile}]
+    assert config["clientConnection"] == {"qps": 200, "burst": 400}
+
+    [merged] = configuration(render(scheduler=scheduler, policy=GPU_POLICY))["profiles"]
+    fractions = "gpucores", "gpumem", "gpumem-percentage", "priority"
+    args["ignoredResources"] += [f"nvidia.com/{name}" for name in fractions]
+    assert merged["pluginConfig"] == profile["pluginConfig"]
+
+
+def test_security_contexts_can_be_overridden_and_user_ids_left_out(render):
+    objects = render(
+        podSecurityContext={"runAsUser": None, "runAsGroup": None, "fsGroup": 7},
+        extender={"securityContext": {"readOnlyRootFilesystem": False}},
+    )
+    assert template(objects)["spec"]["securityContext"] == {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "fsGroup": 7,
+    }
+    usual = container(objects, "kube-scheduler")["securityContext"]
+    assert usual["readOnlyRootFilesystem"]
+    changed = usual | {"readOnlyRootFilesystem": False}
+    assert container(objects, "extender")["securityContext"] == changed
+
+
+def test_values_reused_from_the_first_release_give_todays_defaults(render, tmp_path):
+    """`helm upgrade --reuse-values` puts the old chart's values in place of the new one's."""
+    chart = shutil.copytree(Path(__file__).parents[1] / "chart", tmp_path / "chart")
+    shutil.copy(Path(__file__).with_name("values-0.1.yaml"), chart / "values.yaml")
+
+    assert render(chart=chart) == render()
+    assert render(chart=chart, **EVERYTHING) == render(**EVERYTHING)
 
 
 def test_change_to_the_scheduler_configuration_rolls_the_pods(render):
@@ -51,8 +133,17 @@ def test_kube_scheduler_follows_the_version_of_the_cluster(render, version):
     assert image == "registry.k8s.io/kube-scheduler:v1.31.4"
 
 
+def test_kube_scheduler_version_is_never_guessed(render):
+    with pytest.raises(ValueError, match=r"set scheduler\.image\.tag, or pass --kube-version"):
+        render(version=None)
+
+    # As Argo CD calls it: with the cluster's kinds, and a version without its patch number.
+    objects = render("--api-versions=apps/v1/Deployment", version="1.31")
+    assert container(objects, "kube-scheduler")["image"].endswith(":v1.31.0")
+
+
 def test_kube_scheduler_version_can_be_pinned(render):
-    objects = render(scheduler={"image": {"tag": "v1.33.4"}})
+    objects = render(version=None, scheduler={"image": {"tag": "v1.33.4"}})
     assert container(objects, "kube-scheduler")["image"].endswith(":v1.33.4")
 
 
@@ -75,7 +166,12 @@ def test_placement_values_reach_the_pod(render):
 
 def test_own_service_account_and_rbac_can_be_brought(render):
     objects = render(rbac={"create": False}, serviceAccount={"create": False, "name": "mine"})
-    assert {kind for kind, _ in objects} == {"ConfigMap", "Deployment", "PodDisruptionBudget"}
+    assert {kind for kind, _ in objects} == {
+        "ConfigMap",
+        "Deployment",
+        "FlowSchema",
+        "PodDisruptionBudget",
+    }
     assert template(objects)["spec"]["serviceAccountName"] == "mine"
 
 
@@ -111,7 +207,9 @@ def test_longest_release_name_gives_valid_and_distinct_names(render):
         ({"image": {"repository": ""}}, "image.repository is required"),
         ({"replicaCount": 3}, "replicaCount"),
         ({"schedulerName": "default-scheduler"}, "schedulerName"),
-        ({"policy": {"rules": []}}, "policy"),
+        ({"policy": {"rule": []}}, "rules"),
+        ({"scaleUp": {"form": "karpenta"}}, "form"),
+        ({"scheduler": {"profile": {"schedulerName": "x"}}}, "schedulerName"),
         ({"plugins": {"scratch.py": "pass"}}, "scratch.py"),
         ({"scheduler": {"extenderWeight": 0}}, "extenderWeight"),
         ({"rbac": {"extraRules": [{"resources": ["nodes"]}]}}, "verbs"),

@@ -4,6 +4,7 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 import yaml
 
 from extender._server.scheduler_config import scheduler_config
@@ -48,3 +49,21 @@ def test_static_pod_is_granted_what_the_chart_grants(render):
             )  # The default has its own Lease.
     assert rules["ClusterRole"] == chart["ClusterRole", "kube-extender"]["rules"]
     assert rules["Role"] == chart["Role", "kube-extender"]["rules"]
+
+
+@pytest.mark.parametrize(
+    ("value", "file"),
+    [
+        ("preempt", "preempt"),
+        ("scaleUp", "scale-up"),
+        ("gpuShare", "gpu-share"),
+        ("ruleObjects", "rule-objects"),
+    ],
+)
+def test_optional_rights_of_the_static_pod_are_those_of_the_chart(render, value, file):
+    def rights(objects):
+        return [(found["kind"], rule) for found in objects for rule in found.get("rules", ())]
+
+    usual = rights(render().values())
+    added = [r for r in rights(render(**{value: {"enabled": True}}).values()) if r not in usual]
+    assert added == rights(load(f"default-scheduler/optional/{file}.yaml")) != []

@@ -1,3 +1,8 @@
+{{/*
+`helm upgrade --reuse-values` keeps the defaults of the chart that it upgrades from. So a value that
+the first release lacked may be absent, and the templates repeat its default.
+*/}}
+
 {{/* Short enough that every suffix added to it stays within 63 characters. */}}
 {{- define "kube-extender.fullname" -}}
 {{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
@@ -18,16 +23,92 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- .Values.serviceAccount.name | default (include "kube-extender.fullname" .) -}}
 {{- end }}
 
-{{/* Managed clusters report versions such as v1.33.4-eks-113cf36, which is no image's tag. */}}
+{{/*
+Without a cluster, Helm reports the version of its own Kubernetes library, always as a .0 release,
+and knows no kinds. A kube-scheduler of that version may be newer than the API server.
+Managed clusters report versions such as v1.33.4-eks-113cf36, which is no image's tag.
+*/}}
 {{- define "kube-extender.schedulerTag" -}}
-{{- .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version -}}
+{{- $minor := printf "v%d.%d" $cluster.Major $cluster.Minor -}}
+{{- $library := (toJson .Capabilities.HelmVersion | fromJson).kube_client_version | default $minor -}}
+{{- $guessed := and (eq $cluster.Patch 0) (eq $minor $library) (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) -}}
+{{- if .Values.scheduler.image.tag -}}
+{{- .Values.scheduler.image.tag -}}
+{{- else if $guessed -}}
+{{- fail (printf "the cluster's version is unknown, and kube-scheduler %s.0 may be too new for it: set scheduler.image.tag, or pass --kube-version with the patch number" $minor) -}}
+{{- else -}}
+{{- printf "%s.%d" $minor $cluster.Patch -}}
+{{- end -}}
+{{- end }}
+
+{{- define "kube-extender.podSecurityContext" -}}
+{{- with .Values.podSecurityContext -}}
+{{- toYaml . -}}
+{{- else -}}
+runAsGroup: 65532
+runAsNonRoot: true
+runAsUser: 65532
+seccompProfile:
+  type: RuntimeDefault
+{{- end -}}
 {{- end }}
 
 {{- define "kube-extender.containerSecurityContext" -}}
+{{- with .securityContext -}}
+{{- toYaml . -}}
+{{- else -}}
 allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
 capabilities:
-  drop: [ALL]
+  drop:
+  - ALL
+readOnlyRootFilesystem: true
+{{- end -}}
+{{- end }}
+
+{{- define "kube-extender.policy" -}}
+{{- if kindIs "string" .Values.policy -}}
+{{- .Values.policy -}}
+{{- else if .Values.policy -}}
+{{- merge (deepCopy .Values.policy) (dict "apiVersion" "kube-extender/v1" "kind" "SchedulingPolicy") | toYaml }}
+{{ else -}}
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: fit
+  plugin: ResourceFit
+{{ end -}}
+{{- end }}
+
+{{/*
+Not empty if GPUShare is wanted. The policy is searched and not parsed, so that an edit with broken
+YAML, which leaves the last plan in force, does not take away what that plan needs.
+*/}}
+{{- define "kube-extender.sharesGpus" -}}
+{{- $uncommented := regexReplaceAll "(?m)(^|\\s)#.*$" (include "kube-extender.policy" .) "" -}}
+{{- if or (.Values.gpuShare).enabled (regexMatch "plugin[\"']?\\s*:\\s*[\"']?GPUShare\\b" $uncommented) -}}
+true
+{{- end -}}
+{{- end }}
+
+{{- define "kube-extender.placeholderNamespace" -}}
+{{- (.Values.scaleUp).namespace | default .Release.Namespace -}}
+{{- end }}
+
+{{/* The user's profile, with the resources that no node lists added to NodeResourcesFit's arguments. */}}
+{{- define "kube-extender.profile" -}}
+{{- $profile := merge (dict "schedulerName" .Values.schedulerName) (deepCopy (.Values.scheduler.profile | default dict)) -}}
+{{- if include "kube-extender.sharesGpus" . -}}
+{{- $others := list -}}
+{{- $args := dict -}}
+{{- range $profile.pluginConfig -}}
+{{- if eq .name "NodeResourcesFit" }}{{ $args = .args | default dict }}{{ else }}{{ $others = append $others . }}{{ end -}}
+{{- end -}}
+{{- $fractions := list "nvidia.com/gpucores" "nvidia.com/gpumem" "nvidia.com/gpumem-percentage" "nvidia.com/priority" -}}
+{{- $_ := set $args "ignoredResources" (concat ($args.ignoredResources | default list) $fractions | uniq) -}}
+{{- $_ = set $profile "pluginConfig" (append $others (dict "name" "NodeResourcesFit" "args" $args)) -}}
+{{- end -}}
+{{- toYaml (list $profile) -}}
 {{- end }}
 
 {{/* What `extender scheduler-config` prints, with this release's Lease. */}}
@@ -35,6 +116,10 @@ capabilities:
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 enableProfiling: false
+{{- with .Values.scheduler.clientConnection }}
+clientConnection:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 leaderElection:
   leaderElect: true
   resourceNamespace: {{ .Release.Namespace | quote }}
@@ -43,7 +128,7 @@ leaderElection:
   retryPeriod: 1s
 percentageOfNodesToScore: 100
 profiles:
-- schedulerName: {{ .Values.schedulerName | quote }}
+{{ include "kube-extender.profile" . }}
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   filterVerb: filter

@@ -7,7 +7,7 @@ metadata:
   labels:
     {{- include "kube-extender.labels" . | nindent 4 }}
 data:
-  {{- dict "policy.yaml" .Values.policy | toYaml | nindent 2 }}
+  {{- dict "policy.yaml" (include "kube-extender.policy" .) | toYaml | nindent 2 }}
 ---
 apiVersion: v1
 kind: ConfigMap

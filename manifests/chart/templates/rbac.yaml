@@ -20,6 +20,35 @@ rules:
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [list, watch]
+# These show where a pod's volumes and devices pin it, and who may be preempted.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+{{- if (.Values.ruleObjects).enabled }}
+- apiGroups: [kube-extender.dev]
+  resources: [schedulingrules]
+  verbs: [list, watch]
+- apiGroups: [kube-extender.dev]
+  resources: [schedulingrules/status]
+  verbs: [patch]
+{{- end }}
+{{- if (.Values.preempt).enabled }}
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
+{{- if include "kube-extender.sharesGpus" . }}
+# GPUShare's node lock is an annotation.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, patch]
+{{- end }}
 {{- with .Values.rbac.extraRules }}
 {{ toYaml . }}
 {{- end }}
@@ -85,4 +114,37 @@ subjects:
 - kind: ServiceAccount
   name: {{ include "kube-extender.serviceAccountName" . }}
   namespace: {{ .Release.Namespace | quote }}
+{{- if (.Values.scaleUp).enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-placeholders
+  namespace: {{ include "kube-extender.placeholderNamespace" . | quote }}
+  labels:
+    {{- include "kube-extender.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create, delete]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-placeholders
+  namespace: {{ include "kube-extender.placeholderNamespace" . | quote }}
+  labels:
+    {{- include "kube-extender.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}-placeholders
+subjects:
+- kind: ServiceAccount
+  name: {{ include "kube-extender.serviceAccountName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 {{- end }}

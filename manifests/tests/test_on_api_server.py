@@ -1,0 +1,142 @@
+"""What the chart grants and configures, as the real API server and kube-scheduler take it."""
+
+from contextlib import ExitStack
+from http.client import HTTPSConnection
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from extender.sandbox import Api, node, pod, wait_until
+from extender.sandbox._api import ApiError
+
+ACCOUNT = "system:serviceaccount:ops:kube-extender"
+OPTIONAL = [
+    ("create", "", "pods/eviction", "shop"),
+    ("create", "", "pods", "placeholders"),
+    ("patch", "", "nodes", ""),
+    ("watch", "kube-extender.dev", "schedulingrules", ""),
+    ("patch", "kube-extender.dev", "schedulingrules/status", ""),
+]
+
+
+@pytest.fixture(scope="module")
+def api(sandbox):
+    for name in "ops", "placeholders":
+        sandbox.api.create({"kind": "Namespace", "metadata": {"name": name}})
+    return sandbox.api
+
+
+@pytest.fixture
+def install(api):
+    installed = []
+
+    def install(objects):
+        for key, found in objects.items():
+            if key not in [each for each, _ in installed]:
+                installed.append((key, api.create(found)["metadata"].get("namespace")))
+
+    yield install
+    for (kind, name), namespace in installed:
+        api.delete(kind, name, namespace)
+
+
+def token_of(api):
+    path = "/api/v1/namespaces/ops/serviceaccounts/kube-extender/token"
+    return api.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+def may(api, verb, group, resource, namespace):
+    resource, _, subresource = resource.partition("/")
+    request = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    spec = {"user": ACCOUNT, "resourceAttributes": {**request, "namespace": namespace}}
+    review = api.create({"kind": "SubjectAccessReview", "metadata": {}, "spec": spec})
+    return review["status"]["allowed"]
+
+
+def test_rights_to_evict_create_and_lock_are_granted_only_when_asked(api, install, render):
+    usual = render()
+    install(usual)
+    wait_until(lambda: may(api, "create", "", "pods/binding", "shop"))
+    assert [right for right in OPTIONAL if may(api, *right)] == []
+    assert not may(api, "create", "", "pods", "ops")
+
+    on = {"enabled": True}
+    scale_up = {"enabled": True, "namespace": "placeholders"}
+    asked = render(preempt=on, gpuShare=on, ruleObjects=on, scaleUp=scale_up)
+    install(asked)
+    api.patch("ClusterRole", "kube-extender", asked["ClusterRole", "kube-extender"])
+
+    wait_until(lambda: all(may(api, *right) for right in OPTIONAL))
+    assert not may(api, "create", "", "pods", "ops")
+    assert not may(api, "create", "", "pods", "shop")
+
+
+def test_leases_are_renewed_while_service_accounts_are_starved(sandbox, api, install, render):
+    install(render(flowSchema={"enabled": False}))
+    account = Api(api.url, token_of(api), sandbox._tls)
+    leases = "/apis/coordination.k8s.io/v1/namespaces/ops/leases"
+    names = "kube-extender-binder", "kube-extender-scheduler"
+
+    def succeeds(method, path, body=None):
+        try:
+            return account.request(method, path, body)
+        except ApiError as error:
+            if error.status not in (403, 429):
+                raise
+            return None
+
+    def renews(name):
+        lease = succeeds("GET", f"{leases}/{name}")
+        return lease and succeeds("PUT", f"{leases}/{name}", lease)
+
+    for name in names:
+        wait_until(lambda name=name: succeeds("POST", leases, {"metadata": {"name": name}}))
+
+    # Service accounts get a level of a few seats, which a neighbour fills with slow requests.
+    limited = {"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "lendablePercent": 0}
+    level = {"type": "Limited", "limited": {**limited, "limitResponse": {"type": "Reject"}}}
+    schema = api.get("FlowSchema", "service-accounts")["spec"]
+    schema["matchingPrecedence"] -= 1
+    schema["priorityLevelConfiguration"]["name"] = "full"
+    specs = {"PriorityLevelConfiguration": level, "FlowSchema": schema}
+    install(
+        {
+            (k, "full"): {"kind": k, "metadata": {"name": "full"}, "spec": s}
+            for k, s in specs.items()
+        }
+    )
+    writes = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}
+    headers = {"Authorization": f"Bearer {sandbox.create_user('neighbour', [writes])}"}
+
+    with ExitStack() as slow_requests:
+
+        def starved():
+            connection = HTTPSConnection(urlsplit(api.url).netloc, context=sandbox._tls)
+            slow_requests.callback(connection.close)
+            unfinished = {**headers, "Content-Type": "application/json", "Content-Length": "9"}
+            connection.request("POST", "/api/v1/namespaces/default/configmaps", b"{", unfinished)
+            return not any(map(renews, names))
+
+        wait_until(starved, "the renewals to starve", interval=0.2)
+
+        install(render())
+
+        wait_until(lambda: all(map(renews, names)), "the renewals to get through")
+        with pytest.raises(ApiError, match="429"):
+            account.request("GET", "/api/v1/nodes")
+
+
+def test_kube_scheduler_runs_the_profile_and_leaves_gpu_fractions_alone(sandbox, api, render):
+    packing = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+    scheduler = {"profile": {"pluginConfig": [packing]}, "clientConnection": {"qps": 200}}
+    objects = render(gpuShare={"enabled": True}, scheduler=scheduler)
+    config = yaml.safe_load(objects["ConfigMap", "kube-extender-scheduler"]["data"]["config.yaml"])
+    config["clientConnection"]["kubeconfig"] = str(sandbox.kubeconfig)
+    config["extenders"] = []
+    sandbox.start_scheduler(config=config)
+    api.create(node("a", resources={"nvidia.com/gpu": 10}))
+
+    api.create(pod("shared", limits={"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000}))
+
+    assert wait_until(lambda: api.node_of("shared")) == "a"
