@@ -10,14 +10,16 @@ from extender._cli.terminal import plural, print_json
 from extender._model.text import printable
 
 
-@click.command()
+@click.command(short_help="Validate rules, and try them on a cluster.")
 @click.argument(
-    "path",
-    metavar="POLICY",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+    "paths",
+    metavar="POLICY...",
+    nargs=-1,
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
 )
 @plugin_option
 @click.option("--live", is_flag=True, help="Also report what breaks each rule today. Only reads.")
+@click.option("--rule-objects", is_flag=True, help="Add the cluster's SchedulingRules.")
 @kubeconfig_option
 @click.option(
     "--timeout",
@@ -27,20 +29,30 @@ from extender._model.text import printable
 )
 @output_option
 def check(
-    path: Path,
+    paths: tuple[Path, ...],
     plugins: tuple[str, ...],
     live: bool,
+    rule_objects: bool,
     kubeconfig: Path | None,
     timeout: float,
     output: str,
 ) -> None:
-    """Validate a policy, and try it on a cluster. With - as POLICY, read standard input."""
-    from extender._cli.loading import name_of, policy_from, registry_with
+    """Validate rules, and try them on a cluster.
+
+    POLICY is a file that holds a policy or SchedulingRules, a folder of such files, or - for
+    standard input.
+    """
+    if not paths and not rule_objects:
+        raise click.UsageError("Missing argument 'POLICY'.")
+
+    from extender._cli.loading import list_rule_objects, name_of, registry_with, rules_from
 
     _silence_logs()
-    policy = policy_from(path, registry_with(plugins))
+    in_cluster = list_rule_objects(kubeconfig) if rule_objects else []
+    policy = rules_from(paths, registry_with(plugins), in_cluster)
     if output == "text":
-        click.echo(printable(f"{name_of(path)} is valid: {plural(len(policy), 'rule')}."))
+        subject = name_of(paths[0]) if len(paths) == 1 and not rule_objects else "The set of rules"
+        click.echo(printable(f"{subject} is valid: {plural(len(policy), 'rule')}."))
     if not live:
         if output == "json":
             entries = [spec.entry for spec in policy]

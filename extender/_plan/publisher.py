@@ -103,7 +103,8 @@ class Publisher:
         else:
             wanted = self._propose(text, stored, sighting.in_force)
             if obstacle := self._obstacle(sighting.stored):
-                self._fall_behind(version, f"edits cannot be published: {obstacle}")
+                cause = f"edits cannot be published: {obstacle}"
+                self._fall_behind(version, cause, final=self._may_publish())
             elif wanted is None or wanted == stored:
                 self._behind = self._delay = self._attempted = self._warned = None
             elif self._may_publish():
