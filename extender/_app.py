@@ -1,31 +1,35 @@
 """Puts the parts together, runs them, and stops them in order."""
 
 import asyncio
-import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from extender._cache.cluster import ClusterCache
-from extender._clock import SYSTEM_CLOCK
+from extender._clock import SYSTEM_CLOCK, Clock
 from extender._engine.engine import Engine
 from extender._framework.policy import Policy
 from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._kube.client import TIMEOUT, KubeClient
-from extender._kube.events import EventRecorder
+from extender._kube.events import EventRecorder, Severity, Subject
 from extender._kube.leases import LeaseClient
-from extender._model.pod import Pod
+from extender._model.node import Node
 from extender._plan.plan import Plan, SharedPlan
+from extender._scheduling.attempts import Attempts
+from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.lease import BinderLease, BindPermit
 from extender._scheduling.binding.takeover import outlast_predecessor
-from extender._scheduling.feed_runner import FeedRunner
+from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
+from extender._scheduling.journal import Journal
+from extender._scheduling.objects import WritableObjects
 from extender._scheduling.pods import PodClient
-from extender._scheduling.verbs import Verbs
+from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
+from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.waker import Waker
-from extender._telemetry.logs import LogThrottle, log
+from extender._telemetry.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,7 @@ class Settings:
     registry: Registry
     policy: Policy  # in force unless there is a policy ConfigMap
     policy_config_map: tuple[str, str] | None
+    rule_objects: bool
     binder_lease: tuple[str, str] | None
     sync_timeout: float
     max_staleness: float
@@ -40,22 +45,41 @@ class Settings:
 
 
 class Extender:
-    def __init__(self, client: KubeClient, settings: Settings) -> None:
-        self.settings = settings
-        self._client = client
+    def __init__(self, client: KubeClient, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.settings, self.client, self._clock = settings, client, clock
         self._events = EventRecorder()
-        self.cache = ClusterCache(self._events)
-        self.view = ClusterView(client, self.cache, settings.max_staleness)
-        self.engine = Engine(self.cache, time.time)
-        self.verbs = Verbs(self.engine, self._events)
-        self.gate = Gate(self._checks)
+        plugins = settings.registry.values()
+        self.engine = engine = Engine(clock.time, plugins, log=log, on_node_event=self._node_event)
+        self.view = ClusterView(client, engine.cache, engine.kept_fields, settings.max_staleness)
+        self._feeds = FeedRunner(client, WritableObjects(client), settings.max_staleness)
+        self.gate = Gate(self._checks, clock)
         self.permit = self._bind_permit()
         self.plan = self._plan()
-        pods = PodClient(client)
-        self.binder = Binder(self.verbs, pods, self.gate, self.permit, settings.sync_timeout)
-        self._waker = Waker(self.verbs, pods)
-        self._feeds = FeedRunner(client, settings.max_staleness)
-        self._held = LogThrottle(interval=60)
+        self.attempts = Attempts(clock)
+        self.audit = AuditTally(engine)
+        self.waiting = WaitingPods(engine, self.attempts)
+        pods, journal = PodClient(client), Journal(engine, self._events)
+        self._waker = Waker(engine, self.waiting, pods, clock)
+        self.binder = Binder(
+            engine=engine,
+            pods=pods,
+            gate=self.gate,
+            permit=self.permit,
+            attempts=self.attempts,
+            audit=self.audit,
+            clock=clock,
+            sync_timeout=settings.sync_timeout,
+        )
+        self.scheduler = Scheduler(
+            engine=engine,
+            gate=self.gate,
+            permit=self.permit,
+            binder=self.binder,
+            attempts=self.attempts,
+            waiting=self.waiting,
+            journal=journal,
+            sync_timeout=settings.sync_timeout,
+        )
         if settings.policy_config_map is None:
             self._apply(settings.policy, version=0)
 
@@ -63,16 +87,15 @@ class Extender:
     def informers(self) -> list[Informer[Any]]:
         return [*self.view.informers, *self.plan.informers, *self._feeds.informers]
 
-    async def pass_gate(self, verb: str, pod: Pod) -> bool:
-        """Wait for the gate. It is open on a true return, until the caller next awaits."""
-        if self.gate.is_open():
-            return True
-        self.gate.note_held_request()
-        if self._held.should_log(pod.uid):
-            log.info(
-                "Held request at the gate", verb=verb, pod=pod.key, waitingFor=self.gate.progress()
-            )
-        return await SYSTEM_CLOCK.until(self.gate.is_open, self.settings.sync_timeout)
+    @property
+    def missing_rights(self) -> Collection[tuple[str, str]]:
+        return self.client.missing_rights
+
+    @property
+    def stalled_for(self) -> float:
+        """For how long kube-scheduler has been calling while this replica could not bind."""
+        without_permit = self.binder.stall.seconds if self.permit.not_ready_reason() else 0
+        return max(self.gate.stall.seconds, without_permit)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run until told to stop. If any part fails, so does the process: none is optional."""
@@ -82,7 +105,7 @@ class Extender:
             self.gate.narrate(),
             self.binder.settler.run(),
             self._waker.run(self.gate.is_open, self.permit.held_by_peer),
-            self._events.run(self._client),
+            self._events.run(self.client),
         ]
         if isinstance(self.permit, BinderLease):
             parts.append(self.permit.run())
@@ -91,7 +114,7 @@ class Extender:
             await stop.wait()
             log.info("Shutting down")
             self.binder.stop()
-            await SYSTEM_CLOCK.until(self.binder.is_settled, TIMEOUT + 2)
+            await self._clock.until(self.binder.is_settled, TIMEOUT + 2)
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
@@ -99,37 +122,38 @@ class Extender:
             await self.permit.resign()
 
     def _checks(self) -> list[Check]:
-        checks = [*self.view.checks(), Check("plan", self.plan.not_ready_reason())]
-        for rule in self.engine.rules:
-            for name, feed in rule.feeds.items():
-                if feed.required:
-                    checks.append(Check(f"feed {rule.name}/{name}", feed._not_ready_reason()))
-        return checks
+        feeds = [each.check for each in feeds_of(self.engine.rules) if each.rule.needs(each.feed)]
+        return [*self.view.checks(), Check("plan", self.plan.not_ready_reason()), *feeds]
 
     def _apply(self, policy: Policy, version: int) -> None:
         self.engine.apply(policy)
         self._feeds.follow(self.engine.rules)
+        self.audit.follow_policy()
         rules = ", ".join(f"{s.entry.name} ({s.entry.plugin}, {s.entry.mode})" for s in policy)
         log.info("Applied plan", version=version, rules=rules)
 
+    def _node_event(self, node: Node, reason: str, message: str) -> None:
+        severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"
+        self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
+
     async def _take_over(self, unreleased: bool) -> None:
         if unreleased:
-            await outlast_predecessor(self._client, self.verbs.schedulers)
+            await outlast_predecessor(self.client, self.attempts.schedulers)
         self.view.relist()
         self.plan.reread()
-        await SYSTEM_CLOCK.until(self.gate.is_open)
+        await self._clock.until(self.gate.is_open)
 
     def _bind_permit(self) -> BindPermit:
         if self.settings.binder_lease is None:
             return BindPermit()
-        leases = LeaseClient(self._client, *self.settings.binder_lease)
+        leases = LeaseClient(self.client, *self.settings.binder_lease)
         return BinderLease(leases, self._take_over, lambda: self.binder.is_settled())
 
     def _plan(self) -> Plan:
         if self.settings.policy_config_map is None:
             return Plan()
         return SharedPlan(
-            self._client,
+            self.client,
             self.settings.policy_config_map,
             registry=self.settings.registry,
             apply=self._apply,
@@ -137,4 +161,6 @@ class Extender:
             events=self._events,
             check_interval=self.settings.plan_check_interval,
             max_staleness=self.settings.max_staleness,
+            rule_objects=self.settings.rule_objects,
+            clock=self._clock,
         )

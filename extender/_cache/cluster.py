@@ -4,44 +4,40 @@ A pod is placed if it is bound and unfinished, or reserved. A placed pod counts 
 node is registered; if it is bound and its node is not, it is parked as an orphan.
 """
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from extender._cache.listener import Listener, RegistrationError
 from extender._cache.nodes import NodeRegistry
-from extender._kube.events import EventRecorder, Subject
+from extender._cache.placements import Hold
+from extender._cache.placements import Reservation as Reservation
 from extender._model.metadata import Metadata
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._telemetry.logs import log
+from extender._telemetry.logs import Logger
 
-
-@dataclass(eq=False)
-class Reservation:
-    pod: Pod  # as if bound; its resourceVersion is the Binding's precondition
-    since: float = field(default_factory=time.monotonic)
+NodeEvent = Callable[[Node, str, str], None]  # with an Event's reason and message
 
 
 class ClusterCache:
-    def __init__(self, events: EventRecorder) -> None:
-        self._registry = NodeRegistry()
-        self.nodes: Mapping[str, Node] = self._registry.nodes
-        self.slots = self._registry.slots
-        self.rejected: dict[str, str] = {}  # node name to why its registration failed
-        self.placed: dict[str, Pod] = {}  # this and the next three are keyed by UID
+    def __init__(self, now: Callable[[], float], log: Logger, on_node_event: NodeEvent) -> None:
+        self.registry = NodeRegistry()
+        self.nodes: Mapping[str, Node] = self.registry.nodes
+        self.undecodable_nodes: dict[str, str] = {}  # with the error
+        self.placed: dict[str, Pod] = {}  # this and the next four are keyed by UID
         self.pending: dict[str, Pod] = {}
         self.reservations: dict[str, Reservation] = {}
+        self.holds: dict[str, Hold] = {}
         self.orphans: dict[str, float] = {}  # when it was parked
+        # By node and UID: pods past their grace period on an unreachable node. Nothing will confirm
+        # their end, so they count only when that very node is judged.
+        self.dead: dict[str, dict[str, Pod]] = {}
         self.namespaces: dict[str, Metadata] = {}
         self.priority_classes: dict[str, Metadata] = {}
         self.started = False
         self._known_nodes: dict[str, Node] = {}
-        self._events = events
+        self._unreachable: set[str] = set()
+        self._now, self._log, self._on_node_event = now, log, on_node_event
 
     def start(self) -> Iterator[None]:
         """Register all nodes once the first lists are in. Events may arrive at each yield."""
@@ -49,21 +45,19 @@ class ClusterCache:
             if name in self._known_nodes and name not in self.nodes:
                 self._register(self._known_nodes[name])
             yield
-        for name in self._known_nodes.keys() - self.nodes.keys() - self.rejected.keys():
+        for name in self._known_nodes.keys() - self.nodes.keys():
             self._register(self._known_nodes[name])
         self.started = True
-        for name in sorted(self._registry.residents.keys() - self.nodes.keys()):
+        for name in sorted(self.registry.residents.keys() - self.nodes.keys()):
             self._review_orphans(name)
-        log.info(
-            "Registered nodes",
-            nodes=len(self.nodes),
-            pods=len(self.placed) - len(self.orphans),
-            orphans=len(self.orphans),
-        )
+        orphans = len(self.orphans)
+        pods = len(self.placed) - orphans
+        self._log.info("Registered nodes", nodes=len(self.nodes), pods=pods, orphans=orphans)
 
     def on_node(self, old: Node | None, new: Node | None) -> None:
         if new is not None:
-            if old is None or new.name in self.rejected or _differs(old, new):
+            retry = any(listener.failed_on(new.name) for listener in self.registry.listeners)
+            if old is None or retry or _differs(old, new):
                 self._update_node(new)
         elif old is not None:
             self._delete_node(old)
@@ -71,40 +65,47 @@ class ClusterCache:
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and not new.node_name and not new.finished:
             self.pending[new.uid] = new  # this may predate our Binding, so a reservation stays
+            if self.is_bound(new.uid):  # storage has gone back to before its bind
+                self.orphans.pop(new.uid, None)
+                self._place(new.uid, None)
         elif (pod := new or old) is not None:
             bound = new if new is not None and not new.finished else None
             self.pending.pop(pod.uid, None)
-            self.reservations.pop(pod.uid, None)
+            self.holds.pop(pod.uid, None)
+            if reservation := self.reservations.pop(pod.uid, None):
+                reservation.confirmed = reservation.pod.node_name == pod.node_name
             self._place(pod.uid, bound)
             if bound is not None:
                 self._review_orphan(bound)
             elif self.orphans.pop(pod.uid, None) is not None:
-                log.info("Dropped orphan pod", pod=pod.key, node=pod.node_name)
+                self._log.info("Dropped orphan pod", pod=pod.key, node=pod.node_name)
 
     def on_namespace(self, old: Metadata | None, new: Metadata | None) -> None:
         name = _file(self.namespaces, old, new)
-        for listener in self._registry.listeners:
+        for listener in self.registry.listeners:
             listener.namespace_changed(name)
 
     def on_priority_class(self, old: Metadata | None, new: Metadata | None) -> None:
         _file(self.priority_classes, old, new)
 
-    def set_listeners(self, listeners: Sequence[Listener]) -> None:
-        retry = list(self.rejected)  # the listener that objected may be among those that go
-        for name, error in self._registry.replace_listeners(listeners).items():
-            self._reject(self._known_nodes[name], error)
-            self._review_orphans(name)
-        for name in retry:
-            self._update_node(self._known_nodes[name])
+    def follow_clock(self) -> None:
+        """Apply what time alone changes: holds end, and pods on unreachable nodes are given up."""
+        now = self._now()
+        for uid in [uid for uid, hold in self.holds.items() if hold.until <= now]:
+            self.set_hold(uid, None)
+        for name in self._unreachable:
+            for pod in self.registry.pods_naming(name):
+                if self._is_dead(pod) and pod.uid in self.placed:
+                    self._place(pod.uid, pod)
+                    self._log.info(
+                        "Stopped counting pod on unreachable node", pod=pod.key, node=name
+                    )
 
-    def has_undecodable_pod(self, node: Node) -> bool:
-        return self._registry.residents[node.name].undecodable > 0
-
-    def reserve(self, pod: Pod, node_name: str, now: float) -> Reservation:
+    def reserve(self, pod: Pod) -> Reservation:
+        """`pod` is as it will be once bound."""
         assert pod.uid not in self.placed
-        assumed = msgspec.structs.replace(pod, node_name=node_name, scheduled=now)
-        reservation = self.reservations[pod.uid] = Reservation(assumed)
-        self._place(pod.uid, assumed)
+        reservation = self.reservations[pod.uid] = Reservation(pod, self._now())
+        self._place(pod.uid, pod)
         return reservation
 
     def is_reserved(self, reservation: Reservation) -> bool:
@@ -116,82 +117,92 @@ class ClusterCache:
             del self.reservations[reservation.pod.uid]
             self._place(reservation.pod.uid, None)
 
-    @contextmanager
-    def without(self, uids: Iterable[str]) -> Iterator[None]:
-        """Pretend that these pods are gone. The body must not await."""
-        absent = {uid: self.placed[uid] for uid in uids if uid in self.placed}
-        for uid in absent:
+    def set_hold(self, uid: str, hold: Hold | None) -> None:
+        self.holds.pop(uid, None)
+        if hold is not None:
+            self.holds[uid] = hold
+        if uid not in self.placed:
             self._place(uid, None)
-        try:
-            yield
-        finally:
-            for uid, pod in absent.items():
-                self._place(uid, pod)
+
+    def is_bound(self, uid: str) -> bool:
+        return uid in self.placed and uid not in self.reservations
 
     def _place(self, uid: str, pod: Pod | None) -> None:
-        if (previous := self.placed.pop(uid, None)) is not None:
-            self._registry.remove_pod(previous)
-        if pod is not None:
-            self.placed[pod.uid] = pod
-            self._registry.add_pod(pod)
+        previous = self.placed.pop(uid, None)
+        if previous is not None and (dead := self.dead.get(previous.node_name)):
+            dead.pop(uid, None)
+            if not dead:
+                del self.dead[previous.node_name]
+        if pod is None:
+            self.registry.put(uid, self.holds[uid].pod if uid in self.holds else None)
+            return
+        self.placed[uid] = pod
+        if is_dead := self._is_dead(pod):
+            self.dead.setdefault(pod.node_name, {})[uid] = pod
+        self.registry.put(uid, None if is_dead else pod)
+
+    def _is_dead(self, pod: Pod) -> bool:
+        if pod.deletion_deadline is None or pod.node_name not in self._unreachable:
+            return False
+        return pod.deletion_deadline <= self._now()
 
     def _update_node(self, node: Node) -> None:
         self._known_nodes[node.name] = node
-        previous = self.nodes.get(node.name)
-        if previous is not None:
-            self._registry.unregister(node.name)
-        elif not self.started and node.name not in self.rejected:
+        if (previous := self.nodes.get(node.name)) is not None:
+            self._unregister(node.name)
+        elif not self.started:
             return  # left to start(), so that the order of the two lists parks nothing
         if self._register(node) and self.started:
             if previous is None:
-                log.info("Registered node", node=node.name)
-                self._record(node, "Normal", "NodeAccepted", "The extender registered the node")
+                self._log.info("Registered node", node=node.name)
+                self._on_node_event(node, "NodeAccepted", "The extender registered the node")
             elif bool(previous.draining) != bool(node.draining):
-                log.info("Node changed", node=node.name, draining=bool(node.draining))
+                self._log.info("Node changed", node=node.name, draining=bool(node.draining))
         self._review_orphans(node.name)
 
     def _delete_node(self, node: Node) -> None:
         del self._known_nodes[node.name]
-        self.rejected.pop(node.name, None)
+        self.undecodable_nodes.pop(node.name, None)
         if node.name in self.nodes:
-            self._registry.unregister(node.name)
+            self._unregister(node.name)
         if self.started:
-            log.info("Removed node", node=node.name)
-            self._record(node, "Normal", "NodeDeleted", "The extender removed the node")
+            self._log.info("Removed node", node=node.name)
+            self._on_node_event(node, "NodeDeleted", "The extender removed the node")
             self._review_orphans(node.name)
 
     def _register(self, node: Node) -> bool:
-        try:
-            self._registry.register(node)
-        except RegistrationError as error:
-            self._reject(node, error)
+        previous_error = self.undecodable_nodes.pop(node.name, None)
+        if node.decode_error:
+            error = self.undecodable_nodes[node.name] = f"it cannot be decoded: {node.decode_error}"
+            if error != previous_error:
+                self._log.error("Rejected node", node=node.name, err=error)
+                self._on_node_event(node, "NodeRejected", f"The extender rejected it: {error}")
             return False
-        self.rejected.pop(node.name, None)
+        if node.unreachable:
+            self._unreachable.add(node.name)
+            for pod in filter(self._is_dead, self.registry.pods_naming(node.name)):
+                self._place(pod.uid, self.placed.get(pod.uid))
+        self.registry.register(node)
         return True
 
-    def _reject(self, node: Node, error: RegistrationError) -> None:
-        if self.rejected.get(node.name) != str(error):
-            self.rejected[node.name] = str(error)
-            log.error("Rejected node", node=node.name, err=str(error))
-            self._record(node, "Warning", "NodeRejected", f"The extender rejected it: {error}")
+    def _unregister(self, name: str) -> None:
+        self.registry.unregister(name)
+        self._unreachable.discard(name)
+        for pod in list(self.dead.get(name, {}).values()):
+            self._place(pod.uid, pod)
 
     def _review_orphans(self, node_name: str) -> None:
-        for pod in self._registry.pods_naming(node_name):
-            if pod.uid not in self.reservations:
+        for pod in (*self.registry.pods_naming(node_name), *self.dead.get(node_name, {}).values()):
+            if self.is_bound(pod.uid):
                 self._review_orphan(pod)
 
     def _review_orphan(self, pod: Pod) -> None:
         if pod.node_name in self.nodes:
             if self.orphans.pop(pod.uid, None) is not None:
-                log.info("Adopted orphan pod", pod=pod.key, node=pod.node_name)
+                self._log.info("Adopted orphan pod", pod=pod.key, node=pod.node_name)
         elif self.started and pod.uid not in self.orphans:
-            self.orphans[pod.uid] = time.monotonic()
-            log.info("Parked orphan pod", pod=pod.key, node=pod.node_name)
-
-    def _record(
-        self, node: Node, severity: Literal["Normal", "Warning"], reason: str, message: str
-    ) -> None:
-        self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
+            self.orphans[pod.uid] = self._now()
+            self._log.info("Parked orphan pod", pod=pod.key, node=pod.node_name)
 
 
 def _differs(old: Node, new: Node) -> bool:

@@ -10,13 +10,12 @@ from extender._model.pod import Pod
 
 
 class Residents:
-    __slots__ = ("limits", "pods", "requests", "undecodable")
+    __slots__ = ("limits", "pods", "requests")
 
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         self.requests: Counter[str] = Counter()
         self.limits: Counter[str] = Counter()
-        self.undecodable = 0
 
     def add(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
@@ -36,8 +35,6 @@ class Residents:
         )
 
     def _charge(self, pod: Pod, sign: int) -> None:
-        if pod.decode_error:
-            self.undecodable += sign
         for totals, amounts in (self.requests, pod.requests), (self.limits, pod.limits):
             for resource, amount in amounts.items():
                 if total := totals.get(resource, 0) + sign * amount:

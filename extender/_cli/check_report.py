@@ -3,85 +3,63 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from extender._cli.terminal import Cell, Row, plural, say, section, table
-from extender._engine.breaches import Breach, Findings, find_breaches
+from extender._engine.breaches import find_breaches
 from extender._engine.engine import Engine
-from extender._engine.explain import describe_rule, silence
+from extender._model.reports import Breach, Findings, RuleFindings
 
 _MAX_BREACHES = 10
 _MAX_NAMES = 4
 
 
-def live_report(engine: Engine) -> dict[str, Any]:
-    cache = engine.cache
-    serving = [node for node in cache.nodes.values() if not node.draining]
-    return {
-        "nodes": len(serving),
-        "pods": sum(len(node.pods) for node in serving),
-        "drainingNodes": len(cache.nodes) - len(serving),
-        "rejected": [{"node": name, "error": why} for name, why in sorted(cache.rejected.items())],
-        "rules": [_describe_findings(findings) for findings in find_breaches(engine)],
-    }
+def live_report(engine: Engine) -> Any:
+    return msgspec.to_builtins(find_breaches(engine))
 
 
-def _describe_findings(findings: Findings) -> dict[str, Any]:
-    return describe_rule(findings.rule) | {
-        "note": silence(findings.rule),
-        "podsJudged": findings.judged,
-        "breaches": [_describe_breach(breach) for breach in findings.breaches],
-    }
-
-
-def _describe_breach(breach: Breach) -> dict[str, Any]:
-    return {
-        "reason": breach.reason,
-        "figures": breach.figures,
-        "nodes": sorted({pod.node_name for pod in breach.pods}),
-        "pods": [pod.key for pod in breach.pods],
-    }
-
-
-def print_report(report: dict[str, Any]) -> None:
-    draining = report["drainingNodes"]
+def print_report(plain: Any) -> None:
+    report = msgspec.convert(plain, Findings)
+    draining = report.draining_nodes
     say(
-        f"The cluster has {plural(report['pods'], 'pod')} on {plural(report['nodes'], 'node')}"
+        f"The cluster has {plural(report.pods, 'pod')} on {plural(report.nodes, 'node')}"
         + (f", besides {plural(draining, 'draining node')}." if draining else ".")
     )
-    section(["RULE", "PLUGIN", "MODE", "TODAY"], [_summary(rule) for rule in report["rules"]])
-    for rule in report["rules"]:
-        for breach in rule["breaches"][:_MAX_BREACHES]:
-            _print_breach(rule["name"], breach)
-        if (more := len(rule["breaches"]) - _MAX_BREACHES) > 0:
+    section(["RULE", "PLUGIN", "MODE", "TODAY"], [_summary(rule) for rule in report.rules])
+    for rule in report.rules:
+        for breach in rule.breaches[:_MAX_BREACHES]:
+            _print_breach(rule.name, breach)
+        if (more := len(rule.breaches) - _MAX_BREACHES) > 0:
             say()
-            say(f"... and {more:,} more for rule {rule['name']}; -o json has them all")
-    rejected = [[each["node"], each["error"]] for each in report["rejected"]]
+            say(f"... and {more:,} more for rule {rule.name}; -o json has them all")
+    rejected = [[each.node, each.error] for each in report.rejected]
     section(["REJECTED NODE", "ERROR"], rejected[:_MAX_BREACHES], len(rejected) - _MAX_BREACHES)
-    if any(rule["breaches"] for rule in report["rules"]):
+    if any(rule.breaches for rule in report.rules):
         say()
-        say("A rule evicts nothing: it judges only the pods that are scheduled from now on.")
+        say("These pods stay: a rule judges only the pods that are scheduled from now on.")
 
 
-def _summary(rule: dict[str, Any]) -> Row:
-    judged, breaches = plural(rule["podsJudged"], "pod"), rule["breaches"]
-    if rule["note"]:
-        result = Cell(f"not tried: {rule['note']}", "yellow")
+def _summary(rule: RuleFindings) -> Row:
+    judged, breaches = plural(rule.pods_judged, "pod"), rule.breaches
+    if rule.note:
+        result = Cell(f"not tried: {rule.note}", "yellow")
     elif breaches:
-        pods = sum(len(breach["pods"]) for breach in breaches)
-        nodes = len({node for breach in breaches for node in breach["nodes"]})
+        pods = sum(len(breach.pods) for breach in breaches)
+        nodes = len({node for breach in breaches for node in breach.nodes})
         result = Cell(f"broken by {pods:,} of {judged}, on {plural(nodes, 'node')}", "red")
-    elif rule["podsJudged"]:
+    elif rule.pods_judged:
         result = Cell(f"holds for {judged}", "green")
     else:
         result = Cell("matches no placed pod", "yellow")
-    return [rule["name"], rule["plugin"], rule["mode"], result]
+    return [rule.name, rule.plugin, rule.mode, result]
 
 
-def _print_breach(rule: str, breach: dict[str, Any]) -> None:
+def _print_breach(rule: str, breach: Breach) -> None:
     say()
-    say(Cell(f"Rule {rule}: {breach['reason']}", bold=True))
-    rows = [["Nodes:", _some(breach["nodes"])], ["Pods:", _some(breach["pods"])]]
-    if breach["figures"]:
-        rows.append(["Figures:", f"{breach['figures']}, before placing {breach['pods'][0]}"])
+    say(Cell(f"Rule {rule}: {breach.reason}", bold=True))
+    rows = [["Nodes:", _some(breach.nodes)], ["Pods:", _some(breach.pods)]]
+    if breach.figures:
+        rows.append(["Figures:", f"{breach.figures}, before placing {breach.pods[0]}"])
     table(rows, indent=2)
 
 

@@ -5,11 +5,12 @@ from urllib.parse import quote
 
 import click
 
+from extender._cli.diagnosis import diagnose
 from extender._cli.options import namespaced_name, output_option
 from extender._cli.remote import Remote, remote_options
 from extender._cli.terminal import Cell, Row, plural, print_json, say, section, table
-from extender._model.reasons import SIGNATURE, rule_reason
-from extender._model.reports import Explanation, NodeVerdicts, Rule, Verdict
+from extender._model.reasons import SIGNATURE
+from extender._model.reports import Explanation, NodeVerdicts, RuleExplanation, Verdict
 
 _SMALL_CLUSTER = 6  # up to this many nodes are all shown
 _PER_GROUP = 2
@@ -34,8 +35,9 @@ def explain(
             whole | {"nodes": [n for n in whole["nodes"] if n["node"] in names or not names]}
         )
         return
-    say(Cell(_headline(report), bold=True))
-    for remark in _remarks(report):
+    headline, *remarks = diagnose(report)
+    say(Cell(headline, bold=True))
+    for remark in remarks:
         say(remark)
     if report.scheduling_message and not report.node:
         say()
@@ -48,52 +50,13 @@ def explain(
     say("kube-scheduler's own filters (taints, affinity, volumes...) are not included.")
 
 
-def _headline(report: Explanation) -> str:
-    if report.node:
-        return f"{report.pod} is {'being ' * report.reserved}bound to {report.node}."
-    if report.other_scheduler:
-        return f"{report.pod} is pending, and is meant for another scheduler."
-    if not report.nodes:
-        return f"{report.pod} is pending: the extender knows of no node."
-    accepted, nodes = sum(n.feasible for n in report.nodes), plural(len(report.nodes), "node")
-    if accepted:
-        return f"{report.pod} is pending, though the extender accepts {accepted:,} of {nodes}."
-    return f"{report.pod} is pending: the extender refuses {len(report.nodes):,} of {nodes}."
-
-
-def _remarks(report: Explanation) -> list[str]:
-    remarks, scheduler = [], report.scheduler_name
-    if report.node and all(node.node != report.node for node in report.nodes):
-        remarks.append("That node is not registered, so the pod is an orphan and counts nowhere.")
-    if report.node:
-        remarks.append("The verdicts are those it would get if it had to be placed again.")
-    elif report.other_scheduler:
-        remarks.append(
-            f"Its schedulerName is {scheduler}, which has never called this extender,"
-            " so the verdicts below do not hold it back."
-        )
-    elif report.other_scheduler is None and SIGNATURE not in report.scheduling_message:
-        remarks.append(
-            f"Its schedulerName is {scheduler}. No scheduler has called this replica yet,"
-            " so it cannot tell whether that one uses the extender."
-        )
-    elif SIGNATURE in report.scheduling_message and any(n.feasible for n in report.nodes):
-        remarks.append(
-            "The extender turned it away at its last attempt. Either that has only just changed,"
-            " or kube-scheduler's own filters exclude the nodes accepted below."
-        )
-    if report.exempt:
-        remarks.append(f"No rule can refuse it, because {report.exempt}.")
-    return remarks
-
-
 def _without_preemption(message: str) -> str:
     """kube-scheduler appends as much again on the preemption that it could not do."""
     filters, _, _ = message.partition(" preemption: 0/")
     return filters.removesuffix(" no new claims to deallocate,")
 
 
-def _rule(rule: Rule, report: Explanation) -> Row:
+def _rule(rule: RuleExplanation, report: Explanation) -> Row:
     verdicts = [v.verdict for node in report.nodes for v in node.rules if v.rule == rule.name]
     wording = {"refuse": "refuses", "would refuse": "would refuse", "overdue": "gives way on"}
     results = [
@@ -121,7 +84,7 @@ def _list_nodes(nodes: list[NodeVerdicts], own: str | None, limit: int) -> None:
         say(_heading(reason, plural(len(group), "node")))
         for node in group[:limit]:
             say(f"{node.node}{' (its node)' * (node.node == own)}, score {node.score}/10", indent=2)
-            table([_verdict(verdict, reason) for verdict in node.rules], indent=4)
+            table([_verdict(verdict, node.refused_by) for verdict in node.rules], indent=4)
         if len(group) > limit:
             say(f"... and {len(group) - limit:,} more; see --node and --all-nodes", indent=2)
 
@@ -133,8 +96,8 @@ def _heading(reason: str | None, nodes: str) -> Cell:
     return Cell(f"Refused on {nodes}{' by' * cause.startswith(' rule')}{cause}", "red", bold=True)
 
 
-def _verdict(verdict: Verdict, heading: str | None) -> Row:
-    in_heading = heading == rule_reason(verdict.rule, verdict.reason or "")
+def _verdict(verdict: Verdict, refused_by: str | None) -> Row:
+    in_heading = verdict.rule == refused_by
     return [
         verdict.rule,
         Cell(verdict.verdict, _COLOURS.get(verdict.verdict, "yellow")),

@@ -1,9 +1,11 @@
 """`extender scheduler-config`."""
 
+from pathlib import Path
+
 import click
 import yaml
 
-from extender._cli.options import http_url
+from extender._cli.options import FILE, http_url, plugin_option
 from extender._server import scheduler_config as config
 
 
@@ -28,7 +30,19 @@ from extender._server import scheduler_config as config
     default=config.DEFAULT_NAME,
     help="The schedulerName to serve. Give default-scheduler to configure the cluster's own.",
 )
-def scheduler_config(weight: int, url: str, scheduler_name: str) -> None:
+@click.option("--policy", type=FILE, help="Add what kube-scheduler must ignore for this policy.")
+@plugin_option
+def scheduler_config(
+    weight: int, url: str, scheduler_name: str, policy: Path | None, plugins: tuple[str, ...]
+) -> None:
     """Print a KubeSchedulerConfiguration that fits this extender."""
-    configuration = config.scheduler_config(url=url, weight=weight, scheduler_name=scheduler_name)
+    unadvertised: set[str] = set()
+    if policy is not None:
+        from extender._cli.loading import policy_from, registry_with
+
+        for rule in policy_from(policy, registry_with(plugins)):
+            unadvertised |= rule.plugin.unadvertised_resources
+    configuration = config.scheduler_config(
+        url=url, weight=weight, scheduler_name=scheduler_name, unadvertised=unadvertised
+    )
     click.echo(yaml.safe_dump(configuration, sort_keys=False), nl=False)

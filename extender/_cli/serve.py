@@ -38,6 +38,11 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     metavar="NAMESPACE/NAME",
     help="Follow the key policy.yaml of this ConfigMap, through the plan in NAME-plan.",
 )
+@click.option(
+    "--rule-objects",
+    is_flag=True,
+    help="Add a rule for each SchedulingRule object. Needs --policy-configmap.",
+)
 @plugin_option
 @click.option(
     "--sync-timeout", type=duration, default="4s", help="How long a verb waits for the gate."
@@ -73,6 +78,7 @@ def serve(
     health_listen: tuple[str, int] | None,
     policy: Path | None,
     policy_configmap: tuple[str, str] | None,
+    rule_objects: bool,
     plugins: tuple[str, ...],
     sync_timeout: float,
     max_staleness: float,
@@ -90,6 +96,7 @@ def serve(
 
     from extender._app import Settings
     from extender._cli.loading import policy_from, registry_with
+    from extender._framework.feeds import forbid_stray_feeds
     from extender._framework.policy import DEFAULT_POLICY, parse_policy
     from extender._kube.credentials import CredentialsError
     from extender._server import serve as server
@@ -99,6 +106,8 @@ def serve(
     tls_files = [each for each in (tls_cert, tls_key, client_ca) if each]
     if policy and policy_configmap:
         raise click.UsageError("give --policy or --policy-configmap, not both")
+    if rule_objects and not policy_configmap:
+        raise click.UsageError("--rule-objects needs --policy-configmap, which names the plan")
     if max_staleness < _MIN_STALENESS:
         raise click.UsageError(f"--max-staleness must be at least {_MIN_STALENESS}s")
     if len(tls_files) not in (0, 3):
@@ -110,10 +119,12 @@ def serve(
         )
     logs.configure(log_format, verbose=verbose)
     registry = registry_with(plugins)
+    forbid_stray_feeds()
     settings = Settings(
         registry=registry,
         policy=policy_from(policy, registry) if policy else parse_policy(DEFAULT_POLICY, registry),
         policy_config_map=policy_configmap,
+        rule_objects=rule_objects,
         binder_lease=binder_lease,
         sync_timeout=sync_timeout,
         max_staleness=max_staleness,

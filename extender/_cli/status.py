@@ -6,12 +6,12 @@ import click
 
 from extender._cli.options import output_option
 from extender._cli.remote import Remote, remote_options
-from extender._cli.terminal import Cell, Row, bar, print_json, section, table
+from extender._cli.terminal import Cell, Row, bar, plural, print_json, say, section, table
 from extender._model.duration import format_duration
 from extender._model.quantity import format_amount
-from extender._model.reports import Binder, Resource, Status
+from extender._model.reports import Binder, Resource, RuleStatus, Status
 
-_MAX_ROWS = 10
+_MAX_ROWS, _MAX_REPORT_ROWS = 10, 40
 
 
 @click.command(short_help="Show a running extender's gate, plan and totals.")
@@ -42,6 +42,8 @@ def status(remote: Remote, output: str) -> None:
             for h in report.handlers
         ],
     )
+    for rule in report.rules:
+        _describe_rule(rule)
     _list_exceptions(report)
 
 
@@ -55,6 +57,8 @@ def _summary(report: Status) -> list[Row]:
     nodes = {"draining": len(report.draining), "rejected": len(report.rejected)}
     pods = {"waiting": report.waiting_pods, "orphaned": len(report.orphans)}
     rows.append(["Binder:", _binder(report.binder)])
+    if report.binder.error:
+        rows.append(["", Cell(report.binder.error, "red")])
     if report.binder.holder not in (None, report.binder.identity) and not report.waiting_pods:
         rows.append(["", "this replica stands by; only the binder lists the waiting pods"])
         del pods["waiting"]
@@ -97,12 +101,34 @@ def _usage(name: str, resource: Resource) -> Row:
     ]
 
 
+def _describe_rule(rule: RuleStatus) -> None:
+    if audit := rule.audit:
+        say()
+        say(
+            f"In {_age(audit.seconds)} of audit, rule {rule.name} would have refused"
+            f" {audit.would_refuse:,} of {plural(audit.binds, 'bind')}. For {audit.no_node:,} of"
+            " those it accepted no node at all."
+        )
+        section(["WORKLOAD", "REFUSED"], [[w, f"{n:,}"] for w, n in audit.workloads.items()])
+    if rule.report:
+        say()
+        say(f"Rule {rule.name} reports:")
+        columns = list(dict.fromkeys(name for row in rule.report for name in row))
+        rows = [
+            [str(row.get(name, "")) for name in columns] for row in rule.report[:_MAX_REPORT_ROWS]
+        ]
+        section([name.upper() for name in columns], rows, len(rule.report) - _MAX_REPORT_ROWS)
+
+
 def _list_exceptions(report: Status) -> None:
     def first(headings: Sequence[str], rows: Sequence[Row], total: int = 0) -> None:
         section(headings, rows[:_MAX_ROWS], more=(total or len(rows)) - _MAX_ROWS)
 
     ages = report.orphan_ages
     orphans = sorted(report.orphans, key=lambda orphan: -ages[orphan.pod])
+    first(["MISSING RIGHT", "RESOURCE"], [[e.verb, e.resource] for e in report.missing_rights])
+    first(["REJECTED RULE", "ERROR"], [[e.rule, e.error] for e in report.rejected_rules])
+    first(["NOT CURRENT", "CAUSE"], [[e.name, e.detail] for e in report.feeds if not e.ok])
     first(["DRAINING NODE", "PODS"], [[e.node, str(e.pods)] for e in report.draining])
     first(["REJECTED NODE", "ERROR"], [[e.node, e.error] for e in report.rejected])
     first(["ORPHAN POD", "NODE", "AGE"], [[e.pod, e.node, _age(ages[e.pod])] for e in orphans])
@@ -111,8 +137,13 @@ def _list_exceptions(report: Status) -> None:
         [[e.pod, e.node, _age(e.age_seconds)] for e in report.reserved],
     )
     first(
-        ["WAITING POD", "AGE"],
-        [[e.pod, _age(e.age_seconds)] for e in report.waiting],
+        ["HELD FOR POD", "NODE", "KIND", "LEFT", "VICTIMS"],
+        [[e.pod, e.node, e.kind, _age(e.seconds_left), ", ".join(e.victims)] for e in report.holds],
+    )
+    first(["PLACEHOLDER", "AGE"], [[e.pod, _age(e.age_seconds)] for e in report.placeholders])
+    first(
+        ["WAITING POD", "AGE", ""],
+        [[e.pod, _age(e.age_seconds), " ".join(e.notes)] for e in report.waiting],
         report.waiting_pods,
     )
 

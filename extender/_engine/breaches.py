@@ -6,101 +6,100 @@ without it, or there are none. So a node that is merely full, or closed by other
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from extender._cache.cluster import ClusterCache
 from extender._engine.engine import Engine
-from extender._engine.host import FAILED
+from extender._engine.explain import rejected_nodes
 from extender._engine.rule import Rule
-from extender._model.node import Node
+from extender._model import reports
 from extender._model.pod import Pod
-from extender._model.reasons import plugin_text
+from extender._model.reasons import Refusal
 
 
 @dataclass
-class Breach:
-    """Pods that break a rule together, such as one group in one zone."""
-
-    reason: str
-    figures: str | None  # those that the first pod would meet if it arrived now
+class _Breach:
+    refusal: Refusal
+    figures: str | None
     pods: list[Pod] = field(default_factory=list)
 
 
-@dataclass
-class Findings:
-    rule: Rule
-    judged: int = 0
-    breaches: list[Breach] = field(default_factory=list)
-
-
-def find_breaches(engine: Engine) -> list[Findings]:
+def find_breaches(engine: Engine) -> reports.Findings:
     """Draining nodes and exempt pods are left out: no rule holds them to account."""
-    cache = engine.cache
-    pods = [pod for node in cache.nodes.values() if not node.draining for pod in node.pods]
-    pods = [pod for pod in pods if not pod.decode_error and not engine.exemption(pod)]
+    nodes = engine.cache.nodes
+    serving = [node for node in nodes.values() if not node.draining]
+    placed = [pod for node in serving for pod in node.pods]
+    pods = [pod for pod in placed if not pod.decode_error and not engine.exemption(pod)]
     pods.sort(key=lambda pod: (-pod.created, pod.key))  # the newest is the one that overfilled
-    findings = {rule: Findings(rule) for rule in engine.rules}
-    groups = {rule: _Groups(rule, cache) for rule in engine.rules}
+    inquiries = [_Inquiry(engine, rule) for rule in engine.rules]
     for pod in pods:
-        node = cache.nodes[pod.node_name]
-        rules = [r for r in engine.rules if r.applies_to(pod) and r.host.governs(node)]
-        for rule in rules:
-            findings[rule].judged += 1
-        for rule, reason, figures in _broken_by(pod, node, rules, cache):
-            if not (breach := groups[rule].find(pod, reason, figures)).pods:
-                findings[rule].breaches.append(breach)
-            breach.pods.append(pod)
-    for each in findings.values():
-        each.breaches.sort(key=lambda breach: (-len(breach.pods), breach.pods[0].node_name))
-    return list(findings.values())
+        concerned = [each for each in inquiries if each.concerns(pod)]
+        with engine.what_if(without=[pod.uid] if concerned else []):
+            objections = [(each, each.judge(pod)) for each in concerned]
+        for inquiry, breach in objections:
+            if breach:
+                inquiry.file(pod, breach)
+    findings = [inquiry.findings() for inquiry in inquiries]
+    draining = len(nodes) - len(serving)
+    return reports.Findings(len(serving), len(placed), draining, rejected_nodes(engine), findings)
 
 
-def _broken_by(
-    pod: Pod, node: Node, rules: list[Rule], cache: ClusterCache
-) -> Iterator[tuple[Rule, str, str | None]]:
-    with cache.without([pod.uid] if rules else []):
-        objections = [
-            (rule, plugin_text(objection), rule.host.figures(pod, node))
-            for rule in rules
-            if (objection := rule.objection(pod, node))
-        ]
-    for rule, reason, figures in objections:
-        if reason == FAILED or figures is None or figures != rule.host.figures(pod, node):
-            yield rule, reason, figures
+class _Inquiry:
+    """One rule's. Pods break it together if judged alike, or if one shows in another's figures."""
 
+    def __init__(self, engine: Engine, rule: Rule) -> None:
+        self._engine, self._rule, self._host = engine, rule, rule.host
+        self._judged = 0
+        self._breaches: list[_Breach] = []
+        self._alike: dict[Hashable, _Breach] = {}
+        # By node and refusal: the breaches whose first pod is there, with its figures in place.
+        self._begun: dict[tuple[str, Refusal], list[tuple[_Breach, str | None]]] = defaultdict(list)
 
-class _Groups:
-    """Pods are of one group if they are judged alike, or one shows in a neighbour's figures."""
+    def concerns(self, pod: Pod) -> bool:
+        node = self._engine.cache.nodes[pod.node_name]
+        return self._rule.applies_to(pod) and self._host.governs(node)
 
-    def __init__(self, rule: Rule, cache: ClusterCache) -> None:
-        self._host, self._cache = rule.host, cache
-        self._alike: dict[Hashable, Breach] = {}
-        # By node and reason: the breaches whose first pod is there, with its figures in place.
-        self._begun: dict[tuple[str, str], list[tuple[Breach, str | None]]] = defaultdict(list)
+    def judge(self, pod: Pod) -> _Breach | None:
+        self._judged += 1
+        objection = self._rule.objection(pod, self._engine.cache.nodes[pod.node_name])
+        return _Breach(objection, self._figures(pod)) if objection else None
 
-    def find(self, pod: Pod, reason: str, figures: str | None) -> Breach:
-        """The pod's breach, which is empty if it is new."""
-        if figures is None or reason == FAILED:
-            kind: Hashable = None  # nothing tells groups apart
-        elif (kind := self._host.shape(pod)) is None:
-            kind = pod.uid
-        key = self._host.domains.by_node[pod.node_name], reason, kind
+    def file(self, pod: Pod, breach: _Breach) -> None:
+        kind: Hashable = None  # without figures, nothing tells groups apart
+        if breach.figures is not None and not breach.refusal.plugin_failed:
+            if breach.figures == self._figures(pod):
+                return
+            kind = pod.uid if (shape := self._host.shape(pod)) is None else shape
+        key = self._host.domains.by_node[pod.node_name], breach.refusal, kind
         if key not in self._alike:
-            self._alike[key] = self._join(pod, reason) or self._begin(pod, reason, figures)
-        return self._alike[key]
+            self._alike[key] = self._join(pod, breach.refusal) or self._begin(pod, breach)
+        self._alike[key].pods.append(pod)
 
-    def _join(self, pod: Pod, reason: str) -> Breach | None:
-        with self._cache.without([pod.uid]):
-            for breach, figures in self._begun[pod.node_name, reason]:
+    def findings(self) -> reports.RuleFindings:
+        self._breaches.sort(key=lambda breach: (-len(breach.pods), breach.pods[0].node_name))
+        breaches = [
+            reports.Breach(
+                each.refusal.text,
+                each.figures,
+                nodes=sorted({pod.node_name for pod in each.pods}),
+                pods=[pod.key for pod in each.pods],
+            )
+            for each in self._breaches
+        ]
+        rule = self._rule
+        return reports.RuleFindings(*rule.spec.summary, rule.silence, self._judged, breaches)
+
+    def _join(self, pod: Pod, refusal: Refusal) -> _Breach | None:
+        with self._engine.what_if(without=[pod.uid]):
+            for breach, figures in self._begun[pod.node_name, refusal]:
                 if self._figures(breach.pods[0]) != figures:
                     return breach
         return None
 
-    def _begin(self, pod: Pod, reason: str, figures: str | None) -> Breach:
-        breach = Breach(reason, figures)
-        self._begun[pod.node_name, reason].append((breach, self._figures(pod)))
+    def _begin(self, pod: Pod, breach: _Breach) -> _Breach:
+        self._breaches.append(breach)
+        self._begun[pod.node_name, breach.refusal].append((breach, self._figures(pod)))
         return breach
 
     def _figures(self, pod: Pod) -> str | None:
-        return self._host.figures(pod, self._cache.nodes[pod.node_name])
+        return self._host.figures(pod, self._engine.cache.nodes[pod.node_name])

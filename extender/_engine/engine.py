@@ -1,78 +1,91 @@
-"""Combines the rules in force into one verdict. Nothing here awaits, so each sees one state."""
+"""Combines the rules in force into verdicts. Nothing here awaits, so each sees one state.
 
-from collections.abc import Callable, Sequence
+A candidate never counts against itself, whether it is bound, reserved or held.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from extender._cache.cluster import ClusterCache
-from extender._cache.slots import Indexes
+from extender._cache.cluster import ClusterCache, NodeEvent
+from extender._cache.placements import Reservation
+from extender._engine.arrays.memo import Values
+from extender._engine.arrays.offer import Offer
+from extender._engine.arrays.slots import NodeSet, NodeSlots
+from extender._engine.holds import crowds_out_preemptor, holds_that_yield
+from extender._engine.host import Failed, PluginHost, Surroundings
 from extender._engine.rule import Rule
-from extender._framework.policy import Mode, Policy
+from extender._framework.keeping import KeptFields
+from extender._framework.policy import Mode, Policy, RuleSpec
+from extender._framework.registry import PluginClass
+from extender._model import reasons
+from extender._model.frozen import FrozenMap
 from extender._model.node import Node
-from extender._model.pod import Pod
-from extender._model.reasons import DRAINING_NODE, UNDECODABLE_POD, UNKNOWN_NODE
+from extender._model.pod import OWN_ANNOTATIONS, Pod
+from extender._model.reasons import Refusal
+from extender._model.spec import NOT_KEPT, only
+from extender._telemetry.logs import SILENT, Logger, LogThrottle
 
-T = TypeVar("T")
 N = TypeVar("N", int, NDArray[np.int32])
 
 _CRITICAL = ("system-node-critical", "system-cluster-critical")
+_UNCHANGED = nullcontext()
 
-
-class Refusals(NamedTuple):
-    """The nodes that one rule refused, as positions among those offered."""
-
-    rule: Rule
-    positions: Indexes
-    codes: NDArray[np.uint8]
+Refused = dict[Refusal, list[str]]  # with the nodes that got each
 
 
 @dataclass
 class Filtered:
-    slots: Indexes
-    feasible: NDArray[np.bool_]
-    barred: dict[int, str] = field(default_factory=dict)  # by position; no eviction would help
-    refused: list[Refusals] = field(default_factory=list)
-    audited: list[Refusals] = field(default_factory=list)
+    feasible: Sequence[str] = ()
+    refused: Refused = field(default_factory=dict)
+    audited: Refused = field(default_factory=dict)  # of those that passed
+    passed: int = 0  # more than are feasible, if a shortlist has cut them down
+    shortlist: Sequence[str] = ()  # those of the feasible that a shortlist chose
 
-    def select(self, offered: Sequence[T]) -> Sequence[T]:
-        return offered if self.feasible.all() else list(compress(offered, self.feasible.tolist()))
 
-    def failed_nodes(self, names: Sequence[str]) -> dict[str, str]:
-        failed: dict[str, str] = {}
-        for rule, positions, codes in self.refused:
-            reasons = map(rule.reasons.__getitem__, codes.tolist())
-            failed.update(zip(map(names.__getitem__, positions.tolist()), reasons, strict=True))
-        return failed
-
-    def unresolvable_nodes(self, names: Sequence[str]) -> dict[str, str]:
-        return {names[position]: reason for position, reason in self.barred.items()}
+class Admitted(NamedTuple):
+    reservation: Reservation
+    allocation: Mapping[str, str]
+    overridden: list[Rule]  # they object, but are not enforced or their maxWait is over
 
 
 class Engine:
-    """Callers lift the candidate itself out of the cache first, with `ClusterCache.without`."""
-
-    def __init__(self, cache: ClusterCache, now: Callable[[], float]) -> None:
-        self.cache = cache
+    def __init__(
+        self,
+        now: Callable[[], float],
+        plugins: Iterable[PluginClass] = (),
+        *,
+        log: Logger = SILENT,
+        on_node_event: NodeEvent = lambda node, reason, message: None,
+        on_failure: Callable[[BaseException], None] = lambda error: None,
+    ) -> None:
+        """`plugins` are all that a later policy may name: pods keep what any of them reads."""
         self.now = now
+        self.cache = ClusterCache(now, log, on_node_event)
         self.rules: list[Rule] = []
+        self.kept_fields = KeptFields(plugins)
+        self._slots = NodeSlots()
+        self._surroundings = Surroundings(self.cache, self._slots, now, log, on_failure)
+        self._on_node_event = on_node_event
+        self._rejections = LogThrottle(interval=3600)
+        self.apply(())
+
+    # The policy.
 
     def apply(self, policy: Policy) -> None:
-        """Switch to a policy in one step. A rule that has not changed keeps its state and feeds."""
+        """Switch in one step. A plugin whose `args` and `match` stay keeps its state and feeds."""
+        self.kept_fields.add(spec.plugin for spec in policy)
         current = {rule.name: rule for rule in self.rules}
-        self.rules = [
-            kept
-            if (kept := current.get(spec.entry.name)) and kept.spec == spec
-            else Rule(spec, self.cache, self.now)
-            for spec in policy
-        ]
-        self.cache.set_listeners([rule.host for rule in self.rules])
+        self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
+        self.cache.registry.replace_listeners([self._slots, *(rule.host for rule in self.rules)])
 
     def exemption(self, pod: Pod) -> str | None:
-        if pod.owner is not None and pod.owner.kind == "DaemonSet":
+        if pod.daemon:
             return "it belongs to a DaemonSet"
         name = pod.priority_class_name
         known = self.cache.priority_classes.get(name)
@@ -80,68 +93,262 @@ class Engine:
             return f"its PriorityClass {name} is exempt"
         return None
 
-    def rules_for(self, pod: Pod, mode: Mode) -> list[Rule]:
-        """The rules of this mode that the pod is subject to."""
-        if self.exemption(pod):
-            return []
-        return [rule for rule in self.rules if rule.mode == mode and rule.applies_to(pod)]
+    def rules_for(self, pod: Pod, mode: Mode = "enforce") -> list[Rule]:
+        """The rules of this mode that the pod is subject to. None gets what is not there."""
+        exempt = self.exemption(pod)
+        return [
+            rule
+            for rule in self.rules
+            if rule.mode == mode and (rule.allocates or not exempt) and rule.applies_to(pod)
+        ]
 
-    def bar(self, pod: Pod, node: Node | None) -> str | None:
-        """Why the node is out of the question, before any rule is asked."""
-        if node is None:
-            return UNKNOWN_NODE
-        if self.cache.has_undecodable_pod(node):
-            return UNDECODABLE_POD
-        tolerated = all(any(t.tolerates(taint) for t in pod.tolerations) for taint in node.draining)
-        return None if tolerated or self.exemption(pod) else DRAINING_NODE
+    @property
+    def rejected_nodes(self) -> dict[str, str]:
+        """Those that cannot be decoded, or that an enforced rule's plugin failed on, with why."""
+        return {
+            name: f"rule {rule.name}: {error}"
+            for rule in self.rules
+            if rule.mode == "enforce"
+            for name, error in rule.host.failed_nodes.items()
+        } | self.cache.undecodable_nodes
 
-    def check(self, pod: Pod, node_name: str) -> str | None:
-        """Why the pod may not go on one node, computed afresh."""
-        node = self.cache.nodes.get(node_name)
-        if (reason := self.bar(pod, node)) or node is None:
-            return reason
-        refusals = (rule.refusal(pod, node) for rule in self.rules_for(pod, "enforce"))
-        return next(filter(None, refusals), None)
+    # Verdicts on many nodes, from the memo.
 
-    def filter(self, pod: Pod, slots: Indexes) -> Filtered:
-        """What `check` gives for each slot, and what the audit rules would refuse of the rest."""
-        result = Filtered(slots, self.cache.slots.ordinary.take(slots))
-        for position in (~result.feasible).nonzero()[0].tolist():
-            if reason := self.bar(pod, self.cache.slots.nodes.get(slots[position])):
-                result.barred[position] = reason
-            else:
-                result.feasible[position] = True
-        positions = result.feasible.nonzero()[0]
-        remaining = slots.take(positions)
-        for rule in self.rules_for(pod, "enforce"):
-            codes = rule.refusals(pod, remaining)
-            if len(refused := codes.nonzero()[0]):
-                result.refused.append(Refusals(rule, positions[refused], codes[refused]))
-                result.feasible[positions[refused]] = False
-                positions, remaining = positions[codes == 0], remaining[codes == 0]
-        for rule in self.rules_for(pod, "audit"):
-            codes = rule.refusals(pod, remaining)
-            if len(refused := codes.nonzero()[0]):
-                result.audited.append(Refusals(rule, positions[refused], codes[refused]))
-        return result
+    def filter(self, pod: Pod, names: Sequence[str], tried: Mapping[str, int] = {}) -> Filtered:
+        """`tried` says how often the pod has come back from each node, for the shortlists."""
+        with self.as_candidate(pod):
+            offer = Offer(self._slots, names)
+            result = Filtered(refused=self._narrow(pod, offer), passed=len(offer))
+            for rule in self.rules_for(pod, "audit"):
+                result.audited |= _refused(rule, offer, rule.refusals(pod, offer.slots))
+            for rule in self.rules:
+                if (size := rule.spec.entry.shortlist) and rule.applies_to(pod):
+                    scores, domains = (
+                        rule.scores(pod, offer.slots),
+                        rule.host.domains.of(offer.slots),
+                    )
+                    result.shortlist = offer.shortlist(
+                        size, scores, domains, tried, pod.nominated_node
+                    )
+            result.feasible = offer.names
+            return result
+
+    def accepted(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
+        """The nodes that no enforced rule refuses."""
+        with self.as_candidate(pod):
+            self._narrow(pod, offer := Offer(self._slots, names))
+            return offer.names
+
+    def scores(self, pod: Pod, names: Sequence[str]) -> list[int]:
+        """From 0 to 10: the weighted mean of the rules' scores. An unknown node gets 0."""
+        rules, slots = self._scoring(pod), self._slots.of(names)
+        total = np.zeros(len(slots))
+        with self.as_candidate(pod):
+            for rule in rules:
+                total += rule.weight * rule.scores(pod, slots).round()
+        total[slots == 0] = 0
+        tenths: list[int] = _tenths(total.astype(np.int32), rules).tolist()
+        return tenths
+
+    def best_figures(self, pod: Pod, rule: Rule, names: Sequence[str]) -> tuple[str, str | None]:
+        """The node that the rule scores best, and the rule's figures there."""
+        with self.as_candidate(pod):
+            best = names[int(rule.scores(pod, self._slots.of(names)).argmax())]
+            return best, rule.host.figures(pod, self.cache.nodes[best])
+
+    def broken_promise(self, pod: Pod) -> tuple[Rule, str, str, object, object] | None:
+        """A remembered verdict that differs from a fresh one: whose, which, where, and both."""
+        with self.as_candidate(pod):
+            for rule in (rule for rule in self.rules if rule.applies_to(pod)):
+                nodes = list(filter(rule.host.governs, self.cache.nodes.values()))
+                slots = self._slots.of([node.name for node in nodes])
+                for node, code in zip(nodes, rule.refusals(pod, slots).tolist(), strict=True):
+                    if (kept := rule.by_code[int(code)]) != (fresh := rule.refusal(pod, node)):
+                        return rule, "filter", node.name, kept and str(kept), fresh and str(fresh)
+                if rule.scores_nodes or rule.spec.entry.shortlist:
+                    for node, score in zip(nodes, rule.scores(pod, slots).tolist(), strict=True):
+                        if abs(score - (now := rule.score(pod, node))) > 1e-6:
+                            return rule, "score", node.name, score, now
+        return None
+
+    # Verdicts on one node, computed afresh.
+
+    def check(self, pod: Pod, node_name: str) -> Refusal | None:
+        with self.as_candidate(pod, node_name):
+            return next(self._refusals(pod, node_name), None)
 
     def score(self, pod: Pod, node: Node) -> int:
-        """From 0 to 10: the weighted mean of the rules' scores, computed afresh."""
         rules = self._scoring(pod)
-        total = sum(rule.weight * rule.score(pod, node) for rule in rules)
-        return _tenths(total, rules)
+        with self.as_candidate(pod):
+            return _tenths(sum(rule.weight * round(rule.score(pod, node)) for rule in rules), rules)
 
-    def scores(self, pod: Pod, slots: Indexes) -> NDArray[np.int32]:
-        """What `score` gives for each slot, and 0 for a node that is not known."""
-        rules = self._scoring(pod)
-        total = np.zeros(len(slots), np.int32)
-        for rule in rules:
-            total += rule.scores(pod, slots) * np.int32(rule.weight)
-        total[slots == 0] = 0
-        return _tenths(total, rules)
+    def refusals(self, pod: Pod, node_name: str) -> list[Refusal]:
+        """All that stand in the way, where `check` gives the first."""
+        with self.as_candidate(pod, node_name):
+            return list(self._refusals(pod, node_name))
+
+    def admit(self, pod: Pod, node_name: str) -> Admitted | Refusal:
+        """The second check, the allocation and the reservation, in one step."""
+        with self.as_candidate(pod, node_name):
+            if refusal := next(self._refusals(pod, node_name), None):
+                return refusal
+            node = self.cache.nodes[node_name]
+            if isinstance(allocation := self._allocate(pod, node), Refusal):
+                return allocation
+            overridden = [
+                rule
+                for rule in self.rules
+                if rule.mode != "enforce" or rule.is_overdue(pod)
+                if not self.exemption(pod) and rule.applies_to(pod) and rule.objection(pod, node)
+            ]
+        reservation = self.cache.reserve(self._as_bound(pod, node_name, allocation))
+        return Admitted(reservation, allocation, overridden)
+
+    def assume(self, pod: Pod, node_name: str) -> Pod | None:
+        """The pod as it would be on that node. None if it cannot be allocated what it needs."""
+        if (node := self.cache.nodes.get(node_name)) is None:
+            return None
+        if not (rules := [rule for rule in self.rules_for(pod) if rule.allocates]):
+            return self._as_bound(pod, node_name, {})
+        with self.as_candidate(pod, node_name):
+            if any(rule.refusal(pod, node) for rule in rules):
+                return None
+            allocation = self._allocate(pod, node)
+        return (
+            None if isinstance(allocation, Refusal) else self._as_bound(pod, node_name, allocation)
+        )
+
+    # What if.
+
+    def what_if(
+        self, *, without: Iterable[str] = (), pods: Iterable[Pod] = (), nodes: Sequence[Node] = ()
+    ) -> AbstractContextManager[None]:
+        """Judge as if those UIDs were gone, and these new nodes and `assume`d pods were there.
+
+        It leaves no trace, not even on the memo. The body must not await.
+        """
+        counted = self.cache.registry.pods
+        changes: dict[str, Pod | None] = {uid: None for uid in without if uid in counted}
+        changes |= {pod.uid: pod for pod in pods}
+        return self._pretend(changes, nodes) if changes or nodes else _UNCHANGED
+
+    def as_candidate(self, pod: Pod, node_name: str = "") -> AbstractContextManager[None]:
+        """The cluster as it counts against this pod, on the given node or in general."""
+        yielding = holds_that_yield(self.cache, pod, node_name) if self.cache.holds else ()
+        dead = self.cache.dead.get(node_name, {})
+        return self.what_if(
+            without=[pod.uid, *yielding], pods=[p for p in dead.values() if p.uid != pod.uid]
+        )
+
+    # For those who keep pods waiting.
+
+    def pack(self, names: Sequence[str]) -> NodeSet:
+        return self._slots.pack(names)
+
+    def unpack(self, nodes: NodeSet | None) -> list[str]:
+        """None stands for all nodes."""
+        return list(self.cache.nodes) if nodes is None else self._slots.unpack(nodes)
+
+    def equivalence_key(self, pod: Pod) -> tuple[Hashable, bool]:
+        """Equal for pods that get equal verdicts, and whether that is certain.
+
+        Where a plugin gives no shape, the replicas of one workload are only taken to be alike.
+        """
+        shapes = [(r, r.is_overdue(pod), r.host.shape(pod)) for r in self.rules_for(pod)]
+        standing = pod.priority, bool(self.exemption(pod)), pod.uid in self.cache.holds and pod.uid
+        key: tuple[Any, ...] = pod.tolerations, pod.requests, standing, *shapes
+        if all(shape is not None for _, _, shape in shapes):
+            return key, True
+        notes = frozenset(
+            each for each in pod.annotations.items() if each[0] not in OWN_ANNOTATIONS
+        )
+        key += pod.namespace, pod.owner, pod.labels, notes, pod.spec.containers
+        return key, False
+
+    @contextmanager
+    def _pretend(self, changes: dict[str, Pod | None], nodes: Sequence[Node]) -> Iterator[None]:
+        registry, hosts = self.cache.registry, [rule.host for rule in self.rules]
+        for host in hosts:
+            host.domains.checkpoint()
+        for node in nodes:
+            registry.register(node)
+        before = {uid: registry.put(uid, pod) for uid, pod in changes.items()}
+        try:
+            yield
+        finally:
+            for uid, pod in reversed(before.items()):
+                registry.put(uid, pod)
+            for node in reversed(nodes):
+                registry.unregister(node.name)
+            for host in hosts:
+                host.domains.roll_back()
+
+    def _narrow(self, pod: Pod, offer: Offer) -> Refused:
+        cache, refused = self.cache, Refused()
+        unusual = {*cache.registry.undecodable, *cache.dead}
+        unusual |= {hold.pod.node_name for hold in cache.holds.values() if hold.kind == "eviction"}
+        for name in offer.out_of_service(unusual):
+            if refusal := self.check(pod, name):
+                refused.setdefault(refusal, []).append(name)
+        if refused:
+            offer.drop([name for names in refused.values() for name in names])
+        for rule in self.rules_for(pod):
+            codes = rule.refusals(pod, offer.slots)
+            if found := _refused(rule, offer, codes):
+                offer.keep_where(codes == 0)
+                refused |= {each: refused.get(each, []) + names for each, names in found.items()}
+        return refused
+
+    def _refusals(self, pod: Pod, node_name: str) -> Iterator[Refusal]:
+        if (node := self.cache.nodes.get(node_name)) is None:
+            yield reasons.UNKNOWN_NODE
+        elif node_name in self.cache.registry.undecodable:
+            yield reasons.UNDECODABLE_POD
+        elif not pod.tolerates(node.draining) and not self.exemption(pod):
+            yield reasons.DRAINING_NODE
+        else:
+            yield from filter(None, (rule.refusal(pod, node) for rule in self.rules_for(pod)))
+            if crowds_out_preemptor(self.cache, pod, node) and not self.exemption(pod):
+                yield reasons.HELD_FOR_PREEMPTOR
+
+    def _allocate(self, pod: Pod, node: Node) -> Mapping[str, str] | Refusal:
+        allocation: dict[str, str] = {}
+        for rule in self.rules:
+            if rule.allocates and rule.applies_to(pod) and rule.host.governs(node):
+                if isinstance(part := rule.host.allocate(pod, node), Failed):
+                    return rule.failure
+                allocation |= part
+        return allocation
+
+    def _as_bound(self, pod: Pod, node_name: str, allocation: Mapping[str, str]) -> Pod:
+        notes = FrozenMap({**pod.annotations, **allocation}) if allocation else pod.annotations
+        bound = replace(
+            pod, node_name=node_name, scheduled=self.now(), annotations=notes, spec=NOT_KEPT
+        )
+        fields = self.kept_fields(bound)
+        return replace(bound, spec=only(pod.spec, fields)) if fields else bound
 
     def _scoring(self, pod: Pod) -> list[Rule]:
         return [rule for rule in self.rules if rule.scores_nodes and rule.applies_to(pod)]
+
+    def _rule(self, spec: RuleSpec, current: Rule | None) -> Rule:
+        if current and current.spec == spec:
+            return current
+        same = current and current.spec.plugin_identity == spec.plugin_identity
+        host = current.host if current and same else PluginHost(spec, self._surroundings)
+
+        def tell(node: Node, error: str) -> None:
+            if spec.entry.mode == "enforce" and self._rejections.should_log(node.uid, error):
+                message = f"The extender rejected it: rule {host.name}: {error}"
+                self._on_node_event(node, "NodeRejected", message)
+
+        host.on_failed_node = tell
+        return Rule(spec, host, self._surroundings)
+
+
+def _refused(rule: Rule, offer: Offer, codes: Values) -> Refused:
+    found = ((rule.by_code[code], names) for code, names in offer.by_code(codes).items())
+    return {refusal: names for refusal, names in found if refusal}
 
 
 def _tenths(total: N, rules: list[Rule]) -> N:

@@ -1,75 +1,72 @@
 """Each rule's verdict, figures and score for one pod on every node, computed afresh."""
 
-from typing import Any
-
+from extender._cache.placements import Hold
 from extender._engine.engine import Engine
 from extender._engine.rule import Rule
+from extender._model import reports
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.reasons import plugin_text
 
 
-def explain(engine: Engine, pod: Pod) -> dict[str, Any]:
+def explain(engine: Engine, pod: Pod) -> reports.Explanation:
     cache = engine.cache
-    placed = cache.placed.get(pod.uid)
+    placed, hold = cache.placed.get(pod.uid), cache.holds.get(pod.uid)
     applying = [rule for rule in engine.rules if rule.applies_to(pod)]
-    with cache.without([pod.uid]):
-        nodes = [_on_node(engine, applying, pod, cache.nodes[n]) for n in sorted(cache.nodes)]
-    return {
-        "pod": pod.key,
-        "schedulerName": pod.scheduler_name,
-        "node": placed.node_name if placed else pod.node_name or None,
-        "reserved": pod.uid in cache.reservations,
-        "exempt": engine.exemption(pod),
-        "schedulingMessage": pod.scheduling_message,
-        "rules": [
-            {**describe_rule(rule), "applies": rule in applying, "note": _note(rule, pod)}
+    with engine.as_candidate(pod):
+        nodes = [_on_node(engine, applying, pod, cache.nodes[name]) for name in sorted(cache.nodes)]
+    return reports.Explanation(
+        pod=pod.key,
+        scheduler_name=pod.scheduler_name,
+        node=placed.node_name if placed else pod.node_name or None,
+        reserved=pod.uid in cache.reservations,
+        exempt=engine.exemption(pod),
+        scheduling_message=pod.scheduling_message,
+        rules=[
+            reports.RuleExplanation(*rule.spec.summary, rule in applying, _note(rule, pod))
             for rule in engine.rules
         ],
-        "nodes": nodes,
-    }
+        nodes=nodes,
+        terminating=pod.terminating,
+        scheduling_gates=[] if pod.node_name else list(pod.spec.scheduling_gates),
+        hold=describe_hold(hold, engine.now()) if hold else None,
+    )
 
 
-def describe_rule(rule: Rule) -> dict[str, Any]:
-    plugin = rule.spec.entry.plugin
-    return {"name": rule.name, "plugin": plugin, "mode": rule.mode, "weight": rule.weight}
+def describe_hold(hold: Hold, now: float) -> reports.Hold:
+    left, victims = round(max(0, hold.until - now), 1), [victim.key for victim in hold.victims]
+    return reports.Hold(hold.pod.key, hold.pod.node_name, hold.kind, left, victims)
 
 
-def silence(rule: Rule) -> str | None:
-    for name, feed in rule.feeds.items():
-        if awaited := feed._not_ready_reason():
-            return f"silenced by its feed {name}: {awaited}"
-    return None
+def rejected_nodes(engine: Engine) -> list[reports.RejectedNode]:
+    return [reports.RejectedNode(*each) for each in sorted(engine.rejected_nodes.items())]
 
 
 def _note(rule: Rule, pod: Pod) -> str | None:
     if not rule.host.matches(pod):
         return "its match does not select the pod"
-    return silence(rule) or ("the pod has waited past maxWait" if rule.is_overdue(pod) else None)
+    return rule.silence or ("the pod has waited past maxWait" if rule.is_overdue(pod) else None)
 
 
-def _on_node(engine: Engine, rules: list[Rule], pod: Pod, node: Node) -> dict[str, Any]:
-    reason, exempt = engine.check(pod, node.name), bool(engine.exemption(pod))
-    return {
-        "node": node.name,
-        "feasible": reason is None,
-        "reason": reason,
-        "score": engine.score(pod, node),
-        "rules": [_verdict(rule, pod, node, exempt) for rule in rules if rule.host.governs(node)],
-    }
+def _on_node(engine: Engine, rules: list[Rule], pod: Pod, node: Node) -> reports.NodeVerdicts:
+    with engine.as_candidate(pod, node.name):
+        refusal, enforced = engine.check(pod, node.name), engine.rules_for(pod)
+        return reports.NodeVerdicts(
+            node=node.name,
+            feasible=refusal is None,
+            reason=str(refusal) if refusal else None,
+            score=engine.score(pod, node),
+            rules=[_verdict(r, pod, node, r in enforced) for r in rules if r.host.governs(node)],
+            refused_by=refusal.rule if refusal else None,
+        )
 
 
-def _verdict(rule: Rule, pod: Pod, node: Node, exempt: bool) -> dict[str, Any]:
-    if (objection := rule.objection(pod, node)) is None:
-        verdict = "pass"
-    elif exempt or rule.mode != "enforce":
-        verdict = "would refuse"
-    else:
-        verdict = "refuse" if rule.refusal(pod, node) else "overdue"
-    return {
-        "rule": rule.name,
-        "verdict": verdict,
-        "reason": objection and plugin_text(objection),
-        "figures": rule.host.figures(pod, node),
-        "score": rule.score(pod, node) if rule.scores_nodes else None,
-    }
+def _verdict(rule: Rule, pod: Pod, node: Node, enforced: bool) -> reports.Verdict:
+    score = round(rule.score(pod, node)) if rule.scores_nodes else None
+    verdict = reports.Verdict(rule.name, "pass", None, rule.host.figures(pod, node), score)
+    if objection := rule.objection(pod, node):
+        verdict.reason = objection.text
+        if not enforced:
+            verdict.verdict = "would refuse"
+        else:
+            verdict.verdict = "refuse" if rule.refusal(pod, node) else "overdue"
+    return verdict

@@ -1,37 +1,65 @@
-"""Hosts one plugin: shows it the nodes that its rule selects, and contains its exceptions."""
+"""Hosts one plugin: shows it the nodes that its rule selects, and contains its exceptions.
+
+A failure costs only this rule's verdicts, on the nodes whose counts it may have spoilt.
+"""
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from extender._cache.cluster import ClusterCache
-from extender._cache.listener import RegistrationError
-from extender._engine.arrays.memo import Domains
-from extender._framework.plugin import Handle, Plugin, overrides
+from extender._cache.listener import Listener
+from extender._engine.arrays.domains import Domains
+from extender._engine.arrays.slots import NodeSlots
+from extender._framework.feeds import build_with_feeds
+from extender._framework.plugin import Gauge, Handle, Plugin, overrides
 from extender._framework.policy import Match, RuleSpec
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._telemetry import metrics
-from extender._telemetry.logs import LogThrottle, describe, log
+from extender._telemetry.logs import Logger, LogThrottle, describe
 
-FAILED = "its plugin failed"
+T = TypeVar("T")
 
 
-class PluginHost:
-    """A listener of the cache."""
+class Failed:
+    """Stands for a verdict that the plugin could not give."""
 
-    def __init__(self, spec: RuleSpec, cache: ClusterCache, now: Callable[[], float]) -> None:
-        self.plugin: Plugin[Any] = spec.build_plugin()
-        self.plugin._handle = Handle(now, self.matches)
-        self.domains = Domains(cache.slots)
-        self.on_failure: Callable[[Exception], None] = lambda error: None
-        self._labels = {"rule": spec.entry.name, "plugin": spec.entry.plugin}
+
+FAILED = Failed()
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the engine lends to each of its rules."""
+
+    cache: ClusterCache
+    slots: NodeSlots
+    now: Callable[[], float]
+    log: Logger
+    on_failure: Callable[[BaseException], None]
+
+
+class PluginHost(Listener):
+    def __init__(self, spec: RuleSpec, surroundings: Surroundings) -> None:
+        self.name = spec.entry.name
+        self.plugin: Plugin[Any]
+        self.plugin, self.feeds = build_with_feeds(spec.build_plugin)
+        self.handle = self.plugin._handle = Handle(surroundings.now, self.matches)
+        self.domains = Domains(surroundings.slots)
+        self.labels = {"rule": self.name, "plugin": spec.entry.plugin}
+        self.failed_nodes: dict[str, str] = {}  # with what `domain` or `node_added` raised
+        self.on_failed_node: Callable[[Node, str], None] = lambda node, error: None
         self._match = spec.entry.match or Match()
-        self._cache = cache
+        self._surroundings, self._cache = surroundings, surroundings.cache
         self._can_expire = overrides(spec.plugin, "expires")
-        self._excluded = set(filter(self._excludes, cache.namespaces))
-        self._uncounted: dict[int, set[str]] = {}  # by domain, the pods that pod_added raised on
+        self._excluded = set(filter(self._excludes, self._cache.namespaces))
+        self._scopes: dict[str, Hashable] = {}  # by node: whose counts its pods are part of
+        self._uncounted: dict[Hashable, set[str]] = {}  # by scope: the pods that the plugin missed
         self._failures = LogThrottle(interval=60)
+        for feed in self.feeds.values():
+            feed._subscribe(self.domains.touch_all)
 
     def matches(self, pod: Pod) -> bool:
         selector = self._match.pod_selector
@@ -40,95 +68,130 @@ class PluginHost:
         )
 
     def governs(self, node: Node) -> bool:
-        return node.name in self.domains.by_node
+        return node.name in self._scopes
 
-    def filter(self, pod: Pod, node: Node) -> str | None:
-        if self._uncounted and self.domains.by_node[node.name] in self._uncounted:
+    def filter(self, pod: Pod, node: Node) -> str | Failed | None:
+        if (self._uncounted or self.failed_nodes) and self._damage(node):
             return FAILED
         try:
             reason = self.plugin.filter(pod, node)
             if reason is None or (isinstance(reason, str) and reason):
                 return reason
             raise TypeError(f"filter must return a reason or None, not {reason!r}")
-        except Exception as error:
-            self._report("filter", error, pod, node)
+        except BaseException as error:
+            self.report("filter", error, pod, node)
             return FAILED
 
-    def score(self, pod: Pod, node: Node) -> int:
+    def score(self, pod: Pod, node: Node) -> float:
+        if node.name in self.failed_nodes:
+            return 0
         try:
-            score = round(self.plugin.score(pod, node))
-            return 0 if score < 0 else 100 if score > 100 else score
-        except Exception as error:
-            self._report("score", error, pod, node)
+            if not math.isfinite(score := self.plugin.score(pod, node)):
+                raise ValueError(f"score must return a number, not {score}")
+            return 0 if score < 0 else 100 if score > 100 else float(score)
+        except BaseException as error:
+            self.report("score", error, pod, node)
             return 0
 
     def figures(self, pod: Pod, node: Node) -> str | None:
-        if self._uncounted and self.domains.by_node[node.name] in self._uncounted:
-            return "pod_added raised on a pod there; see the log"
+        if damage := self._damage(node):
+            return damage
         try:
             self.plugin.filter(pod, node)  # if that raises, its exception is the explanation
             figures = self.plugin.figures(pod, node)
             return None if figures is None else str(figures)
-        except Exception as error:
+        except BaseException as error:
             return describe(error)
+
+    def allocate(self, pod: Pod, node: Node) -> Mapping[str, str] | Failed:
+        try:
+            annotations = dict(self.plugin.allocate(pod, node))
+            if all(isinstance(text, str) for item in annotations.items() for text in item):
+                return annotations
+            raise TypeError(f"allocate must return text for text, not {annotations!r}")
+        except BaseException as error:
+            self.report("allocate", error, pod, node)
+            return FAILED
 
     def shape(self, pod: Pod) -> Hashable | None:
         try:
             hash(shape := self.plugin.shape(pod))
             return shape
-        except Exception as error:
-            self._report("shape", error, pod)
+        except BaseException as error:
+            self.report("shape", error, pod)
             return None
 
     def expires(self, node: Node) -> float:
-        if node.draining:  # it is judged apart from its domain, whose changes we would miss
+        # Either is judged apart from its domain, whose changes it would miss.
+        if node.draining or node.name in self.failed_nodes:
             return -math.inf
         try:
             return float(self.plugin.expires(node)) if self._can_expire else math.inf
-        except Exception as error:
-            self._report("expires", error, node=node)
+        except BaseException as error:
+            self.report("expires", error, node=node)
             return -math.inf
+
+    def rows(self) -> list[dict[str, str | float]]:
+        return self._listed("report", _plain_row)
+
+    def gauges(self) -> list[Gauge]:
+        return self._listed("gauges", _plain_gauge)
+
+    def failed_on(self, node_name: str) -> bool:
+        return node_name in self.failed_nodes
 
     def node_added(self, node: Node) -> None:
         if self._match.node_selector and not self._match.node_selector.matches(node.labels):
             return
+        domain: Hashable = object()
         try:
-            hash(domain := object() if node.draining else self.plugin.domain(node))
+            hash(declared := self.plugin.domain(node))
+            domain = declared
             self.plugin.node_added(node)
-        except Exception as error:
-            self._report("node_added", error, node=node)
-            raise RegistrationError(f"rule {self._labels['rule']}: {describe(error)}") from error
-        self.domains.enter(node, domain)
+        except BaseException as error:
+            self.report("node_added", error, node=node)
+            self.failed_nodes[node.name] = describe(error)
+            self.on_failed_node(node, describe(error))
+        self._scopes[node.name] = object() if node.draining else domain
+        self.domains.enter(node, domain, apart=bool(node.draining) or self.failed_on(node.name))
 
     def node_removed(self, node: Node) -> None:
         if self.governs(node):
             self.domains.leave(node)
-            try:
-                self.plugin.node_removed(node)
-            except Exception as error:
-                self._report("node_removed", error, node=node)
+            del self._scopes[node.name]
+            if self.failed_nodes.pop(node.name, None) is None:
+                try:
+                    self.plugin.node_removed(node)
+                except BaseException as error:
+                    self._report_hook("node_removed", error, None, node)
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        if domain := self.domains.by_node.get(node.name):
-            self.domains.generations[domain] += 1
+        if node.name not in self._scopes:
+            return
+        self.domains.touch(node.name)
+        if node.name not in self.failed_nodes:
             try:
                 self.plugin.pod_added(pod, node)
-            except Exception as error:
-                self._uncounted.setdefault(domain, set()).add(pod.uid)
-                self._report("pod_added", error, pod, node)
+                return
+            except BaseException as error:
+                self._report_hook("pod_added", error, pod, node)
+        elif not self.matches(pod):
+            return
+        self._uncounted.setdefault(self._scopes[node.name], set()).add(pod.uid)
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        if domain := self.domains.by_node.get(node.name):
-            self.domains.generations[domain] += 1
-            if pod.uid in self._uncounted.get(domain, ()):
-                self._uncounted[domain].remove(pod.uid)
-                if not self._uncounted[domain]:
-                    del self._uncounted[domain]
-                return
+        if node.name not in self._scopes:
+            return
+        self.domains.touch(node.name)
+        if pod.uid in (uncounted := self._uncounted.get(self._scopes[node.name], set())):
+            uncounted.remove(pod.uid)
+            if not uncounted:
+                del self._uncounted[self._scopes[node.name]]
+        elif node.name not in self.failed_nodes:
             try:
                 self.plugin.pod_removed(pod, node)
-            except Exception as error:
-                self._report("pod_removed", error, pod, node)
+            except BaseException as error:
+                self._report_hook("pod_removed", error, pod, node)
 
     def namespace_changed(self, name: str) -> None:
         if self._excludes(name) == (name in self._excluded):
@@ -141,23 +204,54 @@ class PluginHost:
         for pod, node in affected:
             self.pod_added(pod, node)
 
-    def _excludes(self, name: str) -> bool:
-        """A namespace that we have not seen yet is taken to match, so no pod slips past a cap."""
-        selector, namespace = self._match.namespace_selector, self._cache.namespaces.get(name)
-        return bool(selector and namespace and not selector.matches(namespace.labels))
-
-    def _report(
-        self, method: str, error: Exception, pod: Pod | None = None, node: Node | None = None
+    def report(
+        self, method: str, error: BaseException, pod: Pod | None = None, node: Node | None = None
     ) -> None:
-        self.on_failure(error)
-        metrics.PLUGIN_ERRORS.labels(**self._labels).inc()
+        """Even sys.exit() in a plugin is only that plugin's failure."""
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        self._surroundings.on_failure(error)
+        metrics.PLUGIN_ERRORS.labels(**self.labels).inc()
         if self._failures.should_log((method, type(error).__name__)):
-            log.error(
+            self._surroundings.log.error(
                 "Plugin failed",
-                **self._labels,
+                **self.labels,
                 method=method,
                 pod=pod.key if pod else None,
                 node=node.name if node else None,
                 err=describe(error),
                 exc_info=error,
             )
+
+    def _report_hook(self, method: str, error: BaseException, pod: Pod | None, node: Node) -> None:
+        self.domains.abandon_checkpoints()  # a what-if may now leave a trace after all
+        self.report(method, error, pod, node)
+
+    def _damage(self, node: Node) -> str | None:
+        if self._scopes[node.name] in self._uncounted and node.name not in self.failed_nodes:
+            return "a hook raised, so a pod there is not counted; see the log"
+        return self.failed_nodes.get(node.name)
+
+    def _excludes(self, name: str) -> bool:
+        """A namespace that we have not seen yet is taken to match, so no pod slips past a cap."""
+        selector, namespace = self._match.namespace_selector, self._cache.namespaces.get(name)
+        return bool(selector and namespace and not selector.matches(namespace.labels))
+
+    def _listed(self, method: str, plain: Callable[[Any], T]) -> list[T]:
+        try:
+            items: Iterable[Any] = getattr(self.plugin, method)()
+            return list(map(plain, items))
+        except BaseException as error:
+            self.report(method, error)
+            return []
+
+
+def _plain_row(row: Mapping[str, object]) -> dict[str, str | float]:
+    return {str(k): v if isinstance(v, int | float) else str(v) for k, v in row.items()}
+
+
+def _plain_gauge(gauge: Gauge) -> Gauge:
+    labels = {str(key): str(value) for key, value in gauge.labels.items()}
+    if not all(name.isascii() and name.isidentifier() for name in (gauge.name, *labels)):
+        raise ValueError(f"{gauge.name!r} and its labels must be named with letters, digits and _")
+    return Gauge(gauge.name, str(gauge.meaning), float(gauge.value), labels)

@@ -4,113 +4,121 @@ Each verdict comes twice: for one node, computed afresh, and for many, from the 
 """
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
-from extender._cache.cluster import ClusterCache
-from extender._cache.slots import Indexes
-from extender._engine.arrays.memo import Bytes, Memo
-from extender._engine.host import PluginHost
+from extender._engine.arrays.memo import Memo, Values
+from extender._engine.arrays.slots import Indexes
+from extender._engine.host import Failed, PluginHost, Surroundings
 from extender._framework.feeds import Feed
 from extender._framework.plugin import overrides
 from extender._framework.policy import RuleSpec
 from extender._model.duration import format_duration
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.reasons import rule_reason
+from extender._model.reasons import Refusal
 from extender._telemetry import metrics
-from extender._telemetry.logs import LogThrottle, log
+from extender._telemetry.logs import LogThrottle
 
 _UNGOVERNED = 100  # the score of a node outside `match`: the rule has nothing against it
 _MAX_PACE = 30.0
-_MAX_REASONS = 255
+_MAX_REASONS, _MAX_REASON_LENGTH = 255, 1000
 _SLOW = 0.1
+_TOO_MANY_REASONS, _FAILED = 1, 2
 
 
 class Rule:
-    def __init__(self, spec: RuleSpec, cache: ClusterCache, now: Callable[[], float]) -> None:
-        self.spec = spec
+    def __init__(self, spec: RuleSpec, host: PluginHost, surroundings: Surroundings) -> None:
+        self.spec, self.host = spec, host
         self.name, self.mode, self.weight = spec.entry.name, spec.entry.mode, spec.entry.weight
-        self.host = PluginHost(spec, cache, now)
-        self.feeds = {n: f for n, f in vars(self.host.plugin).items() if isinstance(f, Feed)}
         self.scores_nodes = self.weight > 0 and (
             self.mode == "prefer" or (self.mode == "enforce" and overrides(spec.plugin, "score"))
         )
-        self.reasons = ["", rule_reason(self.name, "refused")]  # by code; 0 is a pass
+        self.allocates = self.mode == "enforce" and overrides(spec.plugin, "allocate")
+        self.failure = Refusal("its plugin failed", self.name, plugin_failed=True)
+        self.by_code: list[Refusal | None] = [None, Refusal("refused", self.name), self.failure]
         self._codes: dict[str, int] = {}
-        self._now = now
+        self._surroundings, self._now = surroundings, surroundings.now
         self._max_wait = spec.entry.max_wait
         self._pace = min(self._max_wait or 0, _MAX_PACE)
-        domains = self.host.domains
-        self._objections = Memo(domains, self._code, self.host.expires, ungoverned=0)
-        self._scores = Memo(domains, self._score, self.host.expires, ungoverned=_UNGOVERNED)
+        self._objections = Memo(host.domains, self._code, host.expires, ungoverned=0)
+        self._scores = Memo(host.domains, self._score, host.expires, ungoverned=_UNGOVERNED)
         self._placements: dict[str, tuple[Hashable, float]] = {}  # by node: as of when, the latest
-        self._labels = {"rule": self.name, "plugin": spec.entry.plugin}
         self._durations = {
-            point: metrics.PLUGIN_DURATION.labels(**self._labels, extension_point=point)
+            point: metrics.PLUGIN_DURATION.labels(**host.labels, extension_point=point)
             for point in ("filter", "score")
         }
         self._slow = LogThrottle(interval=60)
-        for feed in self.feeds.values():
-            feed._changed = self._forget
 
     @property
-    def silenced(self) -> bool:
-        return bool(self.feeds) and any(feed._not_ready_reason() for feed in self.feeds.values())
+    def silence(self) -> str | None:
+        """Why it neither refuses nor scores for now."""
+        for name, feed in self.host.feeds.items():
+            if reason := feed._status().not_ready_reason:
+                return f"silenced by its feed {name}: {reason}"
+        return None
+
+    def needs(self, feed: Feed) -> bool:
+        """Whether the gate closes without it."""
+        return feed.required and self.mode != "audit"
 
     def applies_to(self, pod: Pod) -> bool:
-        return self.host.matches(pod) and not self.silenced
+        return self.host.matches(pod) and not (self.host.feeds and self.silence)
 
     def is_overdue(self, pod: Pod) -> bool:
         return self._max_wait is not None and 0 < pod.created <= self._now() - self._max_wait
 
-    def shape(self, pod: Pod) -> Hashable | None:
-        return self.host.shape(pod)
-
-    def objection(self, pod: Pod, node: Node) -> str | None:
+    def objection(self, pod: Pod, node: Node) -> Refusal | None:
         """The plugin's reason against the node, whatever the mode and however long the wait."""
-        return self.reasons[self._code(pod, node)] or None if self.host.governs(node) else None
+        return self.by_code[self._code(pod, node)] if self.host.governs(node) else None
 
-    def refusal(self, pod: Pod, node: Node) -> str | None:
-        reason = self.objection(pod, node)
-        return None if reason and self.is_overdue(pod) and self._may_admit_overdue(node) else reason
+    def refusal(self, pod: Pod, node: Node) -> Refusal | None:
+        found = self.objection(pod, node)
+        return None if found and self.is_overdue(pod) and self._may_admit_overdue(node) else found
 
-    def refusals(self, pod: Pod, slots: Indexes) -> Bytes:
-        """For each slot, the code of its refusal in `reasons`."""
+    def refusals(self, pod: Pod, slots: Indexes) -> Values:
+        """For each slot, the index of its refusal in `by_code`."""
         codes = self._look_up(self._objections, "filter", pod, slots)
         if self.is_overdue(pod):
-            nodes, refused = self.host.domains.slots.nodes, codes.nonzero()[0]
-            codes[refused[[self._may_admit_overdue(nodes[s]) for s in slots[refused].tolist()]]] = 0
+            nodes, names = self._surroundings.cache.nodes, self._surroundings.slots.names
+            refused = codes.nonzero()[0]
+            admitted = [self._may_admit_overdue(nodes[names[s]]) for s in slots[refused].tolist()]
+            codes[refused[admitted]] = 0
         return codes
 
-    def score(self, pod: Pod, node: Node) -> int:
+    def score(self, pod: Pod, node: Node) -> float:
         return self._score(pod, node) if self.host.governs(node) else _UNGOVERNED
 
-    def scores(self, pod: Pod, slots: Indexes) -> Bytes:
+    def scores(self, pod: Pod, slots: Indexes) -> Values:
         return self._look_up(self._scores, "score", pod, slots)
 
-    def _look_up(self, memo: Memo, point: str, pod: Pod, slots: Indexes) -> Bytes:
+    def _look_up(self, memo: Memo, point: str, pod: Pod, slots: Indexes) -> Values:
         started = time.perf_counter()
         verdicts = memo.look_up(pod, self.host.shape(pod), slots, self._now())
         elapsed = time.perf_counter() - started
         self._durations[point].observe(elapsed)
         if elapsed > _SLOW:
-            metrics.PLUGIN_SLOW.labels(**self._labels).inc()
+            labels = self.host.labels
+            metrics.PLUGIN_SLOW.labels(**labels).inc()
             if self._slow.should_log(point):
                 took = {"extensionPoint": point, "duration": format_duration(elapsed)}
-                log.warning("Plugin was slow", **self._labels, **took, nodes=len(slots))
+                self._surroundings.log.warning(
+                    "Plugin was slow", **labels, **took, nodes=len(slots)
+                )
         return verdicts
 
     def _code(self, pod: Pod, node: Node) -> int:
         if (text := self.host.filter(pod, node)) is None:
             return 0
-        if text not in self._codes:
-            if len(self.reasons) > _MAX_REASONS:  # it puts figures in its reasons: stop the storm
-                return 1
-            self._codes[text] = len(self.reasons)
-            self.reasons.append(rule_reason(self.name, text))
+        if isinstance(text, Failed):
+            return _FAILED
+        if (text := text[:_MAX_REASON_LENGTH]) not in self._codes:
+            if len(self._codes) >= _MAX_REASONS - 1:  # it puts figures in them: stop the storm
+                return _TOO_MANY_REASONS
+            self._codes[text] = len(self.by_code)
+            self.by_code.append(Refusal(text, self.name))
         return self._codes[text]
 
-    def _score(self, pod: Pod, node: Node) -> int:
+    def _score(self, pod: Pod, node: Node) -> float:
         if self.mode == "prefer" and self.host.filter(pod, node):
             return 0
         return self.host.score(pod, node)
@@ -118,8 +126,7 @@ class Rule:
     def _may_admit_overdue(self, node: Node) -> bool:
         """Paces overdue pods. It is read off the cache, so it holds across restarts too."""
         domains = self.host.domains
-        domain = domains.by_node[node.name]
-        generation = domain, int(domains.generations[domain])
+        generation = domains.generations.item(domains.by_node[node.name])
         known = self._placements.get(node.name)
         if known is None or known[0] != generation:
             if len(self._placements) > 2 * len(domains.by_node):
@@ -127,7 +134,3 @@ class Rule:
             times = [p.scheduled or p.created for p in node.pods if self.host.matches(p)]
             known = self._placements[node.name] = generation, max(times, default=0.0)
         return known[1] <= self._now() - self._pace
-
-    def _forget(self) -> None:
-        self._objections.clear()
-        self._scores.clear()

@@ -1,12 +1,12 @@
 """Feeds bring outside data to a plugin, so that no verdict does I/O.
 
-A plugin declares one by assigning it to an attribute in `__init__`. A required feed is part of the
-gate. An optional one silences its rule for as long as it is not current.
+A plugin declares one by creating it in `__init__`. A required feed is part of the gate, unless its
+rule is in audit. Any other silences its rule for as long as it is not current.
 """
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,12 +15,57 @@ T = TypeVar("T")
 _DICT: Any = dict  # a default that leaves T to the annotation
 
 
+class FeedStatus(NamedTuple):
+    not_ready_reason: str | None = None
+    failed: bool = False  # the reason is an error, and not work in progress
+
+
 class Feed:
+    _created: ClassVar[list["Feed"] | None] = None  # while a plugin is being built
+    _strays_forbidden: ClassVar[bool] = False
+
     def __init__(self, required: bool) -> None:
         self.required = required
-        # Whoever runs the feed sets the first, and the rule that owns it the second.
-        self._not_ready_reason: Callable[[], str | None] = lambda: "not started"
+        self._status: Callable[[], FeedStatus] = lambda: FeedStatus("not started")
         self._changed: Callable[[], None] = lambda: None
+        if Feed._created is not None:
+            Feed._created.append(self)
+        elif Feed._strays_forbidden:
+            raise RuntimeError("a feed that is created outside __init__ would never run")
+
+    def _attach(self, status: Callable[[], FeedStatus]) -> None:
+        """For whoever runs the feed."""
+        self._status = status
+
+    def _subscribe(self, changed: Callable[[], None]) -> None:
+        """For the rule that owns it."""
+        self._changed = changed
+
+
+def forbid_stray_feeds() -> None:
+    """For a server, once it has imported its plugins."""
+    Feed._strays_forbidden = True
+
+
+def build_with_feeds(build: Callable[[], T]) -> tuple[T, dict[str, Feed]]:
+    """A plugin, and by name every feed that it holds or has created."""
+    created = Feed._created = []
+    try:
+        plugin = build()
+    finally:
+        Feed._created = None
+    found = {id(feed): (name, feed) for name, feed in find_feeds(vars(plugin))}
+    for number, feed in enumerate(created, 1):
+        found.setdefault(id(feed), (f"feed-{number}", feed))
+    return plugin, dict(found.values())
+
+
+def find_feeds(holder: object, path: str = "", depth: int = 3) -> Iterator[tuple[str, Feed]]:
+    if isinstance(holder, Feed):
+        yield path, holder
+    elif depth and isinstance(holder, dict | list | tuple):
+        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            yield from find_feeds(item, f"{path}[{key}]" if path else str(key), depth - 1)
 
 
 class WatchFeed(Feed, Mapping[str, T]):

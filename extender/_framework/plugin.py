@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from extender._framework.args import Args
 from extender._model.node import Node
@@ -13,8 +13,33 @@ from extender._model.pod import Pod
 A = TypeVar("A", bound=Args)
 
 
-async def _no_cluster(api_version: str, plural: str) -> list[dict[str, Any]]:
-    raise RuntimeError("there is no API server to list from")
+Manifest = dict[str, Any]
+
+
+class Gauge(NamedTuple):
+    """A sample of the metric `extender_plugin_<name>`. Labels must come from a small set."""
+
+    name: str
+    meaning: str
+    value: float
+    labels: Mapping[str, str] = {}
+
+
+class Objects:
+    """A plugin's way to the API server."""
+
+    async def list(self, api_version: str, plural: str) -> list[Manifest]:
+        raise RuntimeError("there is no API server to list from")
+
+    async def get(
+        self, api_version: str, plural: str, namespace: str, name: str
+    ) -> Manifest | None:
+        raise RuntimeError("there is no API server to read from")
+
+    async def patch(
+        self, api_version: str, plural: str, namespace: str, name: str, patch: Mapping[str, Any]
+    ) -> Manifest | None:
+        raise RuntimeError("there is no API server to write to")
 
 
 @dataclass
@@ -23,11 +48,17 @@ class Handle:
 
     now: Callable[[], float] = time.time
     matches: Callable[[Pod], bool] = lambda pod: True
-    list_objects: Callable[[str, str], Awaitable[list[dict[str, Any]]]] = _no_cluster
+    objects: Objects = Objects()  # noqa: RUF009
 
 
 class Plugin(Generic[A]):
     """Override what the rule needs. Verdicts and hooks are synchronous and do no I/O."""
+
+    transient: ClassVar[bool] = False
+    """It refuses for conditions that pass by themselves, so nobody is ever evicted for it."""
+
+    unadvertised_resources: ClassVar[frozenset[str]] = frozenset()
+    """Resources that pods request from it and no node lists, which kube-scheduler must ignore."""
 
     _handle = Handle()
 
@@ -51,11 +82,36 @@ class Plugin(Generic[A]):
         """The numbers behind the verdict, for logs, Events and `extender explain`."""
         return None
 
+    @staticmethod
+    def keeps(pod: Pod) -> Collection[str]:
+        """The fields of `pod.spec` that the plugin reads once this pod is placed."""
+        return ()
+
+    # Binding. None of these is called for a rule in audit.
+
+    def allocate(self, pod: Pod, node: Node) -> Mapping[str, str]:
+        """Annotations that record what the pod gets on a node that `filter` has passed.
+
+        It must change nothing, as it also runs for holds and what-ifs. The hooks see the
+        annotations at once, and the Binding stores them.
+        """
+        return {}
+
+    async def pre_bind(self, pod: Pod, node: Node) -> Mapping[str, str] | None:
+        """Write what must precede the Binding, such as a lock. Raising fails the bind.
+
+        The pod has its allocation. The result is labels, to be put on it before the Binding.
+        """
+        return None
+
+    async def undo_pre_bind(self, pod: Pod, node: Node) -> None:
+        """Undo as much of `pre_bind` as was done. The Binding can no longer commit."""
+
     # Hooks, for keeping counts. They see every pod of the selected nodes, reservations included.
     # An update is a removal and then an addition. A node comes before its pods and goes after.
 
     def node_added(self, node: Node) -> None:
-        """Raising rejects the node until its next update."""
+        """Raising makes this rule refuse the node until its next update."""
 
     def node_removed(self, node: Node) -> None:
         """Undo `node_added`."""
@@ -84,6 +140,16 @@ class Plugin(Generic[A]):
         """The time at which the clock alone may change the node's verdicts."""
         return math.inf
 
+    # What operators see.
+
+    def report(self) -> Iterable[Mapping[str, str | float]]:
+        """The rows of a table for `extender status`."""
+        return ()
+
+    def gauges(self) -> Iterable[Gauge]:
+        """Samples for /metrics."""
+        return ()
+
     # Services, available once `__init__` has returned.
 
     def now(self) -> float:
@@ -96,7 +162,24 @@ class Plugin(Generic[A]):
 
     async def list_objects(self, api_version: str, plural: str) -> list[dict[str, Any]]:
         """List a resource with the extender's credentials. For the function of a polled feed."""
-        return await self._handle.list_objects(api_version, plural)
+        return await self._handle.objects.list(api_version, plural)
+
+    async def get_object(
+        self, api_version: str, plural: str, name: str, namespace: str = ""
+    ) -> dict[str, Any] | None:
+        """Read an object, uncached. None means that it does not exist."""
+        return await self._handle.objects.get(api_version, plural, namespace, name)
+
+    async def patch_object(
+        self,
+        api_version: str,
+        plural: str,
+        name: str,
+        patch: Mapping[str, Any],
+        namespace: str = "",
+    ) -> dict[str, Any] | None:
+        """Apply a merge patch. None means that the object is gone, or that the patch conflicts."""
+        return await self._handle.objects.patch(api_version, plural, namespace, name, patch)
 
 
 def overrides(plugin: type[Plugin[Any]], method: str) -> bool:

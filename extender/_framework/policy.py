@@ -9,6 +9,8 @@ from msgspec import Meta
 
 from extender._framework.args import Args, Duration
 from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read_document
+from extender._framework.feeds import build_with_feeds
+from extender._framework.plugin import Plugin, overrides
 from extender._framework.registry import PluginClass, Registry, args_type
 from extender._framework.validation import convert, find_mistakes, unknown
 from extender._model.selector import LabelSelector
@@ -44,6 +46,9 @@ class RuleEntry(Args):
     match: Match | None = None
     max_wait: Duration | None = None
     args: dict[str, Any] | None = None
+    preempt: bool = False
+    scale_up: bool = False
+    shortlist: Annotated[int, Meta(ge=1)] | None = None
 
 
 class PolicyFile(Args):
@@ -56,6 +61,15 @@ class PolicyFile(Args):
 class RuleSpec:
     entry: RuleEntry
     plugin: PluginClass
+
+    @property
+    def plugin_identity(self) -> object:
+        """All that a plugin's state depends on."""
+        return self.plugin, self.entry.args or {}, self.entry.match or Match()
+
+    @property
+    def summary(self) -> tuple[str, str, str, int]:
+        return self.entry.name, self.entry.plugin, self.entry.mode, self.entry.weight
 
     def build_plugin(self) -> Any:
         return self.plugin(convert(self.entry.args or {}, args_type(self.plugin)))
@@ -102,11 +116,29 @@ def _parse(text: str | bytes, registry: Registry) -> Policy:
                 mistakes.append(Mistake(("rules", index, "name"), "another rule has this name"))
             names.append(name)
             mistakes += _plugin_mistakes(entry, registry, ("rules", index))
+            mistakes += _conflicts(entry, registry, ("rules", index))
     if mistakes:
         mistakes.sort(key=lambda each: [step for step in each.path[1:2] if isinstance(step, int)])
         raise PolicyError(*(_locate(mistake, entries) for mistake in mistakes))
     checked = convert(document, PolicyFile).rules
     return tuple(RuleSpec(entry, registry[entry.plugin]) for entry in checked)
+
+
+def _conflicts(entry: dict[Any, Any], registry: Registry, path: tuple[str, int]) -> list[Mistake]:
+    """Fields that are valid by themselves, but not with this mode or this plugin."""
+    mode, name = entry.get("mode", "enforce"), entry.get("plugin")
+    plugin = registry.get(name, Plugin) if isinstance(name, str) else Plugin
+    allocates = overrides(plugin, "allocate")
+    cannot_bend = f"{name} allocates, so it cannot let through a pod that does not fit"
+    conflicts = [
+        ("preempt", mode in ("prefer", "audit"), "needs mode: enforce"),
+        ("scaleUp", mode in ("prefer", "audit"), "needs mode: enforce"),
+        ("shortlist", mode == "audit", "would change placements, which mode: audit must not"),
+        ("preempt", plugin.transient, f"{name} refuses for passing conditions, and evicts nobody"),
+        ("mode", allocates and mode == "prefer", cannot_bend),
+        ("maxWait", allocates, cannot_bend),
+    ]
+    return [Mistake((*path, key), why) for key, found, why in conflicts if found and entry.get(key)]
 
 
 def _plugin_mistakes(
@@ -122,8 +154,8 @@ def _plugin_mistakes(
     if mistakes := find_mistakes(args, args_type(registry[name]), (*path, "args")):
         return mistakes
     try:  # a trial, so that a policy whose plugin cannot start never becomes the plan
-        registry[name](convert(args, args_type(registry[name])))
-    except Exception as error:
+        build_with_feeds(lambda: registry[name](convert(args, args_type(registry[name]))))
+    except (Exception, SystemExit) as error:
         return [Mistake((*path, "plugin"), f"{name} failed to start: {describe(error)}")]
     return []
 

@@ -15,7 +15,7 @@ from typing import Any, get_args, get_origin
 import msgspec
 
 from extender._framework.args import Args
-from extender._framework.feeds import Feed
+from extender._framework.feeds import find_feeds
 from extender._framework.plugin import Plugin
 from extender._telemetry.logs import describe
 
@@ -108,7 +108,12 @@ def _check(plugin: PluginClass, origin: str) -> None:
             raise PluginError(
                 f"{subject}: {method} is async; make it a plain def, and fetch data with a feed"
             )
-    for name, _ in inspect.getmembers_static(plugin, lambda member: isinstance(member, Feed)):
+    for method in "pre_bind", "undo_pre_bind":
+        if not inspect.iscoroutinefunction(getattr(plugin, method)):
+            raise PluginError(f"{subject}: {method} must be an async def")
+    if not isinstance(inspect.getattr_static(plugin, "keeps"), staticmethod | classmethod):
+        raise PluginError(f"{subject}: keeps must be a @staticmethod")
+    for name, _ in find_feeds(dict(inspect.getmembers_static(plugin))):
         raise PluginError(f"{subject}: the feed {name} would never run; assign it in __init__")
     if not issubclass(args_type(plugin), Args):
         raise PluginError(f"{subject}: its arguments must be a subclass of extender.Args")

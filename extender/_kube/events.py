@@ -16,6 +16,8 @@ _PER_SECOND = 25
 _BACKLOG = 1000
 _MAX_MESSAGE = 1000
 
+Severity = Literal["Normal", "Warning"]
+
 
 class Subject(msgspec.Struct, frozen=True, rename="camel"):
     kind: str
@@ -33,9 +35,7 @@ class EventRecorder:
         }
         self._failures = LogThrottle(interval=60)
 
-    def record(
-        self, subject: Subject, severity: Literal["Normal", "Warning"], reason: str, message: str
-    ) -> None:
+    def record(self, subject: Subject, severity: Severity, reason: str, message: str) -> None:
         queue = self._queues.get(subject.kind, self._queues[""])
         if queue.full():
             return

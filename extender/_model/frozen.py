@@ -1,8 +1,9 @@
 """Read-only mappings that thousands of objects can share."""
 
 from collections.abc import Hashable
-from functools import lru_cache
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from extender._model.bounded import BoundedCache
 
 V = TypeVar("V")
 H = TypeVar("H", bound=Hashable)
@@ -40,16 +41,23 @@ def _identity(value: H) -> H:
 
 
 # Returns an equal value seen recently, so that the replicas of a workload hold one copy.
-if TYPE_CHECKING:  # lru_cache's own type would lose the type variable
+if TYPE_CHECKING:  # the cache's own type would lose the type variable
     share = _identity
 else:
-    share = lru_cache(maxsize=16384)(_identity)
+    share = BoundedCache(_identity, max_bytes=4 * 2**20).__getitem__
+
+
+_maps: BoundedCache[tuple[tuple[str, str], ...], FrozenMap[str]] = BoundedCache(
+    lambda items: FrozenMap((share(key), share(value)) for key, value in items), max_bytes=2**20
+)
 
 
 def share_map(mapping: dict[str, str] | None) -> FrozenMap[str]:
-    return _frozen_map(tuple(mapping.items()) if mapping else ())
+    return _maps[tuple(mapping.items()) if mapping else ()]
 
 
-@lru_cache(maxsize=2048)
-def _frozen_map(items: tuple[tuple[str, str], ...]) -> FrozenMap[str]:
-    return FrozenMap((share(key), share(value)) for key, value in items)
+def freeze(data: Any) -> Any:
+    """Decoded JSON, made read-only and hashable."""
+    if type(data) is dict:
+        return FrozenMap({key: freeze(value) for key, value in data.items()})
+    return tuple(map(freeze, data)) if type(data) is list else data

@@ -26,6 +26,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     requests: Mapping[str, int] = Amounts()  # the sum over `pods`
     limits: Mapping[str, int] = Amounts()  # likewise; a missing limit adds nothing
     decode_error: str = ""  # if set, only its identity is known
+    created: float = 0.0
+    unreachable: bool = False  # its kubelet has stopped reporting
 
     @property
     def key(self) -> str:
@@ -37,7 +39,13 @@ class _Spec(Wire):
     taints: tuple[Taint, ...] | None = None
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+
+
 class _Status(Wire):
+    conditions: tuple[_Condition, ...] | None = None
     allocatable: Quantities | None = None
 
 
@@ -65,6 +73,9 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         taints=taints,
         allocatable=amounts(node.status.allocatable),
         draining=draining,
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
+        unreachable=_Condition("Ready", "Unknown") in (node.status.conditions or ())
+        or any(taint.key == "node.kubernetes.io/unreachable" for taint in taints),
     )
 
 

@@ -1,6 +1,6 @@
 """A pod, as plugins see it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 
 import msgspec
@@ -13,8 +13,14 @@ from extender._model.resources import (
     Requirements,
     pod_resources,
 )
-from extender._model.taints import Toleration
-from extender._model.wire import Identity, ObjectMeta, Quantities, Wire
+from extender._model.spec import FIELDS, NOT_KEPT, PodSpec, decode_spec, only
+from extender._model.taints import Taint, Toleration
+from extender._model.wire import Identity, ObjectMeta, OwnerReference, Quantities, Wire
+
+# The annotations that the extender itself writes on pending pods.
+WOKEN = "kube-extender/woken-at"
+EVICTING = "kube-extender/evicting"
+OWN_ANNOTATIONS = (WOKEN, EVICTING, "kube-extender/fence")
 
 
 class Owner(msgspec.Struct, frozen=True, gc=False):
@@ -52,10 +58,20 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     finished: bool = False
     scheduling_message: str = ""  # why it is pending, as `kubectl describe pod` shows it
     decode_error: str = ""  # if set, only its identity and its node are known
+    spec: PodSpec = NOT_KEPT  # whole on a candidate; see `Plugin.keeps` for a placed pod
+    daemon: bool = False  # it belongs to a DaemonSet
+    initialized: bool = False
+    may_preempt: bool = True
+    nominated_node: str = ""
+    grace_seconds: int = 30
+    deletion_deadline: float | None = None  # when the grace period of a terminating pod ends
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def tolerates(self, taints: Iterable[Taint]) -> bool:
+        return all(any(each.tolerates(taint) for each in self.tolerations) for taint in taints)
 
 
 class _Condition(Wire):
@@ -79,11 +95,16 @@ class _Spec(_Placement):
     init_containers: tuple[Container, ...] | None = None
     resources: Requirements | None = None
     overhead: Quantities | None = None
+    preemption_policy: str | None = None
+    termination_grace_period_seconds: int | None = None
 
 
 class _Status(Wire):
     phase: str = ""
     resize: str = ""  # how 1.32 and earlier report an infeasible resize
+    nominated_node_name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Quantities | None = None
     conditions: tuple[_Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
@@ -104,7 +125,22 @@ _decoder = msgspec.json.Decoder(_Pod)
 _ABSENT = _Condition()
 
 
-def decode_pod(data: bytes | msgspec.Raw) -> Pod:
+def decode_pod(
+    data: bytes | msgspec.Raw, kept_fields: Callable[[Pod], Collection[str]] = lambda pod: ()
+) -> Pod:
+    """A pending pod gets its whole spec, and a bound one the fields that `kept_fields` names."""
+    pod = _decode(data)
+    if pod.node_name and (fields := kept_fields(pod)):
+        return msgspec.structs.replace(pod, spec=only(decode_spec(data), fields))
+    return pod
+
+
+def decode_candidate(data: bytes | msgspec.Raw) -> Pod:
+    """With its whole spec, even if it is bound."""
+    return decode_pod(data, lambda pod: FIELDS)
+
+
+def _decode(data: bytes | msgspec.Raw) -> Pod:
     pod = _decoder.decode(data)
     meta, spec, status = pod.metadata, pod.spec, pod.status
     namespace = share(meta.namespace or "default")
@@ -113,6 +149,10 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     conditions = {condition.type: condition for condition in status.conditions or ()}
     scheduling = conditions.get("PodScheduled", _ABSENT)
     scheduled = scheduling.last_transition_time if scheduling.status == "True" else None
+    resized = None
+    if spec.resources and status.resources:
+        resized = ContainerStatus("", status.resources, status.allocated_resources)
+    owner, grace = _controller(meta), spec.termination_grace_period_seconds
     resources = pod_resources(
         Inputs(
             containers,
@@ -120,6 +160,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
             spec.resources,
             spec.overhead,
             tuple([each for each in statuses if each.resources is not None]),
+            resized,
             "Infeasible" in (status.resize, conditions.get("PodResizePending", _ABSENT).reason),
         )
     )
@@ -130,7 +171,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         resource_version=meta.resource_version,
         labels=share_map(meta.labels),
         annotations=meta.shared_annotations(),
-        owner=_controller(meta),
+        owner=share(Owner(owner.kind, owner.name, owner.uid)) if owner else None,
         scheduler_name=share(spec.scheduler_name),
         node_name=share(spec.node_name),
         priority=spec.priority or 0,
@@ -147,6 +188,13 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         terminating=meta.deletion_timestamp is not None,
         finished=status.phase in ("Succeeded", "Failed"),
         scheduling_message=share(scheduling.message),
+        spec=NOT_KEPT if spec.node_name else decode_spec(data),
+        daemon=owner is not None and _is_daemon_set(owner),
+        initialized=conditions.get("Initialized", _ABSENT).status == "True",
+        may_preempt=spec.preemption_policy != "Never",
+        nominated_node=status.nominated_node_name,
+        grace_seconds=30 if grace is None else grace,
+        deletion_deadline=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
     )
 
 
@@ -163,8 +211,13 @@ def salvage_pod(data: bytes | msgspec.Raw, error: str) -> Pod:
     )
 
 
-def _controller(meta: ObjectMeta) -> Owner | None:
+def _controller(meta: ObjectMeta) -> OwnerReference | None:
     for reference in meta.owner_references or ():
         if reference.controller:
-            return share(Owner(reference.kind, reference.name, reference.uid))
+            return reference
     return None
+
+
+def _is_daemon_set(owner: OwnerReference) -> bool:
+    """Other API groups have kinds of that name. Only a hand-written pod lacks the version."""
+    return owner.kind == "DaemonSet" and owner.api_version.partition("/")[0] in ("apps", "")

@@ -3,7 +3,8 @@
 import re
 import reprlib
 from decimal import Decimal
-from functools import lru_cache
+
+from extender._model.bounded import BoundedCache
 
 NANO = 10**9
 
@@ -27,8 +28,7 @@ def parse_quantity(quantity: str | float) -> Decimal:
     return Decimal(nanos) / NANO
 
 
-@lru_cache(maxsize=4096)
-def parse_nanos(quantity: str) -> int:
+def _parse_nanos(quantity: str) -> int:
     """Return a quantity in billionths, rounded away from zero as the API server does."""
     text = quantity.strip()
     match = _QUANTITY.fullmatch(text) if 0 < len(text) <= _MAX_LENGTH else None
@@ -42,6 +42,9 @@ def parse_nanos(quantity: str) -> int:
     nanos = digits * power if exponent >= 0 else -(-digits // power)
     nanos = min(nanos, (_MAX_BINARY if suffix in _BINARY else SATURATED) * NANO)
     return -nanos if match["sign"] == "-" else nanos
+
+
+parse_nanos = BoundedCache(_parse_nanos, max_bytes=2**19).__getitem__
 
 
 def to_units(resource: str, nanos: int) -> int:

@@ -3,24 +3,29 @@
 All bear a signature, by which a later process finds the pods that this one refused.
 """
 
+import msgspec
+
 SIGNATURE = "kube-extender"
 
-UNKNOWN_NODE = f"{SIGNATURE}: node is not known"
-DRAINING_NODE = f"{SIGNATURE}: node is draining"
-UNDECODABLE_POD = f"{SIGNATURE}: node has a pod that cannot be decoded"
+
+class Refusal(msgspec.Struct, frozen=True, gc=False):
+    text: str
+    rule: str | None = None  # None if it holds under any policy, and no eviction would help
+    plugin_failed: bool = False
+
+    @property
+    def summary(self) -> str:
+        return f"rule {self.rule}: {self.text}" if self.rule else self.text
+
+    def __str__(self) -> str:
+        return f"{SIGNATURE}{' ' if self.rule else ': '}{self.summary}"
 
 
-def rule_reason(rule: str, text: str) -> str:
-    return f"{SIGNATURE} rule {rule}: {text}"
-
-
-def plugin_text(reason: str) -> str:
-    """Only the plugin's own words."""
-    return reason.partition(": ")[2]
-
-
-def without_prefix(reason: str) -> str:
-    return reason.removeprefix(SIGNATURE).lstrip(": ")
+UNKNOWN_NODE = Refusal("node is not known")
+DRAINING_NODE = Refusal("node is draining")
+UNDECODABLE_POD = Refusal("node has a pod that cannot be decoded")
+HELD_FOR_PREEMPTOR = Refusal("the room is held for a pod that others were evicted for")
+CONTENDED = Refusal("waiting until another pod's volume or device is placed")
 
 
 def mentions_refusal(message: str) -> bool:

@@ -1,4 +1,9 @@
-"""What the commands read of /status and /explain."""
+"""What /status, /explain and `check --live` report. The server and the commands share these.
+
+A field that has a default may be missing from an older extender's answer.
+"""
+
+from typing import Literal
 
 import msgspec
 
@@ -12,9 +17,38 @@ class Rule(Report):
     plugin: str
     mode: str
     weight: int
-    silenced: bool = False
-    applies: bool = True
-    note: str | None = None
+
+
+class RejectedNode(Report):
+    node: str
+    error: str
+
+
+class Hold(Report):
+    pod: str
+    node: str
+    kind: str
+    seconds_left: float
+    victims: list[str]
+
+
+# /status
+
+
+class Audit(Report):
+    """What a rule would have done to the binds that this replica has made."""
+
+    seconds: float
+    binds: int
+    would_refuse: int
+    no_node: int  # it accepted none of the nodes that were offered
+    workloads: dict[str, int]  # those that it would have refused most often
+
+
+class RuleStatus(Rule):
+    silenced: bool
+    report: list[dict[str, str | float]] = []
+    audit: Audit | None = None
 
 
 class Check(Report):
@@ -35,6 +69,7 @@ class Binder(Report):
     identity: str
     holder: str | None
     binding: bool
+    error: str = ""
 
 
 class Resource(Report):
@@ -43,14 +78,39 @@ class Resource(Report):
     limits: int
 
 
-class Entry(Report):
-    """A line in one of the lists of /status, each of which has some of these fields."""
+class DrainingNode(Report):
+    node: str
+    pods: int
 
-    pod: str = ""
-    node: str = ""
-    pods: int = 0
-    error: str = ""
-    age_seconds: float = 0
+
+class Orphan(Report):
+    pod: str
+    node: str
+
+
+class Reserved(Orphan):
+    age_seconds: float
+
+
+class Waiting(Report):
+    pod: str
+    age_seconds: float
+    notes: list[str] = []
+
+
+class Placeholder(Report):
+    pod: str
+    age_seconds: float
+
+
+class RejectedRule(Report):
+    rule: str
+    error: str
+
+
+class Right(Report):
+    verb: str
+    resource: str
 
 
 class Status(Report):
@@ -59,23 +119,39 @@ class Status(Report):
     handlers: list[Handler]
     plan_version: int | None
     policy_error: str | None
-    rules: list[Rule]
+    rules: list[RuleStatus]
     binder: Binder
     nodes: int
     pods: int
+    draining_nodes: int
+    reservations: int
     waiting_pods: int
     resources: dict[str, Resource]
-    draining: list[Entry]
-    rejected: list[Entry]
-    orphans: list[Entry]
+    draining: list[DrainingNode]
+    rejected: list[RejectedNode]
+    orphans: list[Orphan]
     orphan_ages: dict[str, float]
-    reserved: list[Entry]
-    waiting: list[Entry]
+    reserved: list[Reserved]
+    waiting: list[Waiting]
+    rejected_rules: list[RejectedRule] = []
+    feeds: list[Check] = []
+    holds: list[Hold] = []
+    placeholders: list[Placeholder] = []
+    missing_rights: list[Right] = []
+    placements: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
+
+
+# /explain
+
+
+class RuleExplanation(Rule):
+    applies: bool
+    note: str | None
 
 
 class Verdict(Report):
     rule: str
-    verdict: str
+    verdict: Literal["pass", "refuse", "would refuse", "overdue"]
     reason: str | None
     figures: str | None
     score: int | None
@@ -87,6 +163,7 @@ class NodeVerdicts(Report):
     reason: str | None
     score: int
     rules: list[Verdict]
+    refused_by: str | None = None  # the rule that `reason` is from
 
 
 class Explanation(Report):
@@ -95,8 +172,42 @@ class Explanation(Report):
     node: str | None
     reserved: bool
     exempt: str | None
-    other_scheduler: bool | None
     scheduling_message: str
-    plan_version: int | None
-    rules: list[Rule]
+    rules: list[RuleExplanation]
     nodes: list[NodeVerdicts]
+    other_scheduler: bool | None = None
+    plan_version: int | None = None
+    terminating: bool = False
+    scheduling_gates: list[str] = []
+    hold: Hold | None = None
+    offered: list[str] | None = None  # by kube-scheduler, when the extender last refused them all
+    vetoed: bool = False  # kube-scheduler would preempt for it, but the rules would still refuse
+    wake_error: str | None = None
+    bind_blocker: str | None = None
+    notes: list[str] = []  # on evicting for it, and on adding a node
+
+
+# check --live
+
+
+class Breach(Report):
+    """Pods that break a rule together, such as one group in one zone."""
+
+    reason: str
+    figures: str | None  # those that the first pod would meet if it arrived now
+    nodes: list[str]
+    pods: list[str]
+
+
+class RuleFindings(Rule):
+    note: str | None
+    pods_judged: int
+    breaches: list[Breach]
+
+
+class Findings(Report):
+    nodes: int
+    pods: int
+    draining_nodes: int
+    rejected: list[RejectedNode]
+    rules: list[RuleFindings]

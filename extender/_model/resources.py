@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
+from typing import Any
 
 import msgspec
 
+from extender._model.bounded import BoundedCache
 from extender._model.frozen import Amounts
 from extender._model.quantity import parse_nanos, to_units
 from extender._model.wire import Quantities, Wire
@@ -39,6 +40,7 @@ class Inputs(Wire, array_like=True):
     pod_level: Requirements | None
     overhead: Quantities | None
     statuses: tuple[ContainerStatus, ...]
+    pod_level_status: ContainerStatus | None
     resize_infeasible: bool
 
 
@@ -51,38 +53,44 @@ class PodResources(msgspec.Struct, frozen=True):
 
 def pod_resources(inputs: Inputs) -> PodResources:
     # Replicas have equal inputs, and their encoding is the cheapest key that says so.
-    return _pod_resources(msgspec.json.encode(inputs))
+    return _computed[msgspec.json.encode(inputs)]
 
 
 def amounts(quantities: Quantities | None) -> Amounts:
-    return _round(_parse(quantities))
+    return _amounts[tuple(quantities.items()) if quantities else ()]
 
 
-@lru_cache(maxsize=2048)
 def _pod_resources(encoded: bytes) -> PodResources:
     pod = msgspec.json.decode(encoded, type=Inputs)
     resized = {status.name: status for status in pod.statuses}
 
-    def requests_of(container: Container) -> Nanos:
-        spec = _requests(container.resources)
-        if (status := resized.get(container.name)) is None:
-            return spec
-        actual = _requests(status.resources) | _parse(status.allocated_resources)
+    def resizing(spec: Nanos, actual: Nanos) -> Nanos:
         return actual if pod.resize_infeasible else spec | actual
 
+    def effective_requests(spec: Requirements | None, status: ContainerStatus | None) -> Nanos:
+        if status is None:
+            return _requests(spec)
+        actual = _requests(status.resources) | _parse(status.allocated_resources)
+        return resizing(_requests(spec), actual)
+
+    def effective_limits(spec: Requirements | None, status: ContainerStatus | None) -> Nanos:
+        return resizing(_limits(spec), _limits(status.resources)) if status else _limits(spec)
+
+    def requests_of(container: Container) -> Nanos:
+        return effective_requests(container.resources, resized.get(container.name))
+
     def limits_of(container: Container) -> Nanos:
-        spec = _limits(container.resources)
-        if (status := resized.get(container.name)) is None:
-            return spec
-        actual = _limits(status.resources)
-        return actual if pod.resize_infeasible else spec | actual
+        return effective_limits(container.resources, resized.get(container.name))
 
     sidecars = [c for c in pod.init_containers if c.restart_policy == "Always"]
     for name in {c.name for c in pod.init_containers} - {c.name for c in sidecars}:
         resized.pop(name, None)  # an ordinary init container cannot be resized
 
-    pod_limits = _limits(pod.pod_level)
-    requests = _override(_aggregate(pod, requests_of), _requests(pod.pod_level))
+    # The pod's status also sums up its containers, so it counts only for what its spec names.
+    whole = pod.pod_level, pod.pod_level_status
+    pod_requests = _among(effective_requests(*whole), _requests(pod.pod_level))
+    pod_limits = _among(effective_limits(*whole), _limits(pod.pod_level))
+    requests = _override(_aggregate(pod, requests_of), pod_requests)
     limits = _override(_aggregate(pod, limits_of), pod_limits)
     either = _override(_aggregate(pod, lambda c: requests_of(c) | limits_of(c)), pod_limits)
     overhead = _parse(pod.overhead)
@@ -111,6 +119,10 @@ def _aggregate(pod: Inputs, of: Callable[[Container], Nanos]) -> Nanos:
     return running | peak
 
 
+def _among(amounts: Nanos, named: Nanos) -> Nanos:
+    return Counter({name: amounts[name] for name in named})
+
+
 def _override(total: Nanos, pod_level: Nanos) -> Nanos:
     for name, nanos in pod_level.items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
@@ -134,3 +146,9 @@ def _parse(quantities: Quantities | None) -> Nanos:
 
 def _round(total: Nanos) -> Amounts:
     return Amounts((name, to_units(name, nanos)) for name, nanos in total.items())
+
+
+_computed = BoundedCache(_pod_resources, max_bytes=2**20)
+_amounts: BoundedCache[tuple[tuple[str, Any], ...], Amounts] = BoundedCache(
+    lambda items: _round(_parse(dict(items))), max_bytes=2**19
+)

@@ -19,6 +19,7 @@ class Wire(msgspec.Struct, rename="camel", gc=False):
 
 
 class OwnerReference(Wire):
+    api_version: str = ""
     kind: str = ""
     name: str = ""
     uid: str = ""

@@ -1,33 +1,39 @@
 """Requests must fit in allocatable, less headroom."""
 
 from collections.abc import Hashable
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from extender import Args, Node, Plugin, Pod, format_amount
 from extender._plugins.portion import Portion
 from extender._plugins.resource_names import check_resource_names
+
+_ALWAYS_LISTED = ("cpu", "memory", "ephemeral-storage")
 
 
 class ResourceFitArgs(Args):
     strategy: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
     headroom: dict[str, Portion] = {}
     ignored_resources: frozenset[str] = frozenset()
+    resources: (
+        Annotated[dict[str, Annotated[int, Meta(ge=1, le=100)]], Meta(min_length=1)] | None
+    ) = None
 
     def __post_init__(self) -> None:
-        check_resource_names([*self.headroom, *self.ignored_resources])
+        check_resource_names([*self.headroom, *self.ignored_resources, *(self.resources or ())])
 
 
 class ResourceFit(Plugin[ResourceFitArgs]):
     def filter(self, pod: Pod, node: Node) -> str | None:
         if (resource := self._short_of(pod, node)) is None:
             return None
-        if resource == "pods":
-            return "too many pods"
-        # Pod authors can invent resources, and reasons must come from a small set.
-        return f"insufficient {resource if resource in node.allocatable else 'resources'}"
+        return "too many pods" if resource == "pods" else f"insufficient {resource}"
 
     def score(self, pod: Pod, node: Node) -> float:
-        used = 50 * (self._used("cpu", pod, node) + self._used("memory", pod, node))
+        weights = self._weights(pod, node)
+        used = sum(weight * self._used(name, pod, node) for name, weight in weights.items())
+        used *= 100 / (sum(weights.values()) or 1)
         return used if self.args.strategy == "MostAllocated" else 100 - used
 
     def figures(self, pod: Pod, node: Node) -> str:
@@ -38,7 +44,7 @@ class ResourceFit(Plugin[ResourceFitArgs]):
             f"{name} requests {format_amount(name, node.requests[name])}"
             f" + {format_amount(name, pod.requests[name])}"
             f" of {format_amount(name, self._usable(name, node))}"
-            for name in ([short_of] if short_of else ["cpu", "memory"])
+            for name in ([short_of] if short_of else self.args.resources or ["cpu", "memory"])
         )
 
     def shape(self, pod: Pod) -> Hashable:
@@ -51,10 +57,24 @@ class ResourceFit(Plugin[ResourceFitArgs]):
         # As in kube-scheduler, only what the pod asks for can be short. Sorted, so that equal
         # shapes get equal reasons.
         for name, amount in sorted(pod.requests.items()):
+            # Something else may supply what the node does not list, such as a DeviceClass, and
+            # kube-scheduler has judged that. It also keeps invented names out of our reasons.
+            if not node.allocatable[name] and name not in _ALWAYS_LISTED:
+                continue
             free = max(0, self._usable(name, node) - node.requests[name])
             if amount > free and name not in ignored:
                 return name
         return None
+
+    def _weights(self, pod: Pod, node: Node) -> dict[str, int]:
+        """As in kube-scheduler, a device counts only for the pods that ask for it."""
+        if self.args.resources is None:
+            return {"cpu": 1, "memory": 1}
+        return {
+            name: weight
+            for name, weight in self.args.resources.items()
+            if node.allocatable[name] and (pod.requests[name] or "/" not in name)
+        }
 
     def _usable(self, resource: str, node: Node) -> int:
         allocatable = node.allocatable[resource]
@@ -62,8 +82,8 @@ class ResourceFit(Plugin[ResourceFitArgs]):
         return max(0, allocatable - headroom.of(resource, allocatable)) if headroom else allocatable
 
     def _used(self, resource: str, pod: Pod, node: Node) -> float:
-        wanted, usable = (
-            node.requests[resource] + pod.requests[resource],
-            self._usable(resource, node),
-        )
+        wanted = node.requests[resource] + pod.requests[resource]
+        if resource == "pods":
+            wanted = len(node.pods) + 1
+        usable = self._usable(resource, node)
         return wanted / usable if wanted < usable else 1

@@ -21,6 +21,8 @@ class StartupThrottleArgs(Args):
 
 
 class StartupThrottle(Plugin[StartupThrottleArgs]):
+    transient = True
+
     def __init__(self, args: StartupThrottleArgs) -> None:
         super().__init__(args)
         self._limits: dict[str, int] = {}

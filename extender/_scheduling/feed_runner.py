@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from extender._engine.host import PluginHost
 from extender._engine.rule import Rule
-from extender._framework.feeds import Feed, PolledFeed, WatchFeed
+from extender._framework.feeds import Feed, FeedStatus, PolledFeed, WatchFeed
+from extender._framework.plugin import Objects
 from extender._informer.informer import Informer
 from extender._informer.registration import reraise_if_cancelled
 from extender._informer.source import ApiSource
@@ -17,7 +19,22 @@ from extender._kube.client import KubeClient
 from extender._kube.resource import Resource
 from extender._model.duration import format_duration
 from extender._model.wire import decode_identity
+from extender._scheduling.gate import Check
 from extender._telemetry.logs import LogThrottle, describe, log
+
+
+class RuleFeed(NamedTuple):
+    rule: Rule
+    name: str
+    feed: Feed
+
+    @property
+    def check(self) -> Check:
+        return Check(f"feed {self.rule.name}/{self.name}", self.feed._status().not_ready_reason)
+
+
+def feeds_of(rules: Sequence[Rule]) -> Iterator[RuleFeed]:
+    return (RuleFeed(rule, *each) for rule in rules for each in rule.host.feeds.items())
 
 
 class _Watched(NamedTuple):
@@ -45,7 +62,7 @@ class _Poller:
         while True:
             try:
                 await self._poll()
-            except (Exception, asyncio.CancelledError) as error:
+            except BaseException as error:
                 reraise_if_cancelled()
                 self.error = describe(error)
                 if self._failures.should_log(self._name, type(error).__name__):
@@ -61,53 +78,59 @@ class _Poller:
         self._succeeded, self.error = time.monotonic(), ""
 
 
+class _Running(NamedTuple):
+    runner: Informer[Any] | _Poller
+    task: asyncio.Task[None]
+
+    def status(self) -> FeedStatus:
+        if self.task.done():
+            cause = "it was stopped" if self.task.cancelled() else repr(self.task.exception())
+            return FeedStatus(f"its task has ended: {cause}", failed=True)
+        reason = self.runner.not_ready_reason()
+        return FeedStatus(reason, failed=bool(reason and self.runner.error))
+
+
 class FeedRunner:
-    def __init__(self, client: KubeClient, max_staleness: float) -> None:
-        self._runners: dict[int, Informer[Any] | _Poller] = {}  # by id: a mapping has no hash
-        self._client = client
-        self._max_staleness = max_staleness
-        self._tasks: dict[Rule, list[asyncio.Task[None]]] = {}
+    def __init__(self, client: KubeClient, objects: Objects, max_staleness: float) -> None:
+        self._client, self._objects, self._max_staleness = client, objects, max_staleness
+        self._running: dict[PluginHost, list[_Running]] = {}
 
     @property
     def informers(self) -> list[Informer[Any]]:
-        return [runner for runner in self._runners.values() if isinstance(runner, Informer)]
-
-    def error(self, feed: Feed) -> str:
-        """Why its last attempt failed, or nothing if it did not."""
-        return self._runners[id(feed)].error
+        runners = (each.runner for feeds in self._running.values() for each in feeds)
+        return [runner for runner in runners if isinstance(runner, Informer)]
 
     def follow(self, rules: Sequence[Rule]) -> None:
-        """Start the feeds of the rules that are new, and stop those of the rules that are gone."""
-        for rule in self._tasks.keys() - set(rules):
-            for feed in rule.feeds.values():
-                self._runners.pop(id(feed), None)
-            for task in self._tasks.pop(rule):
-                task.cancel()
-        for rule in rules:
-            if rule not in self._tasks:
-                self._start(rule)
+        """Start the feeds of the plugins that are new, and stop those of the ones that are gone."""
+        hosts = [rule.host for rule in rules]
+        for host in self._running.keys() - hosts:
+            for each in self._running.pop(host):
+                each.task.cancel()
+        for host in hosts:
+            if host not in self._running:
+                host.handle.objects = self._objects
+                feeds = host.feeds.items()
+                self._running[host] = [self._start(f"{host.name}/{n}", feed) for n, feed in feeds]
 
-    def _start(self, rule: Rule) -> None:
-        rule.host.plugin._handle.list_objects = self._list_objects
-        self._tasks[rule] = []
-        for attribute, feed in rule.feeds.items():
-            name = f"{rule.name}/{attribute}"
-            runner: Informer[Any] | _Poller
-            if isinstance(feed, WatchFeed):
-                runner = self._informer(name, feed)
-            else:
-                assert isinstance(feed, PolledFeed)
-                runner = _Poller(name, feed)
-            self._runners[id(feed)] = runner
-            feed._not_ready_reason = runner.not_ready_reason
-            self._tasks[rule].append(asyncio.create_task(runner.run()))
+    def _start(self, name: str, feed: Feed) -> _Running:
+        runner: Informer[Any] | _Poller
+        if isinstance(feed, WatchFeed):
+            runner = self._informer(name, feed)
+        else:
+            assert isinstance(feed, PolledFeed)
+            runner = _Poller(name, feed)
+        running = _Running(runner, asyncio.create_task(runner.run()))
+        running.task.add_done_callback(partial(_report_end, name))
+        feed._attach(running.status)
+        return running
 
     def _informer(self, name: str, feed: WatchFeed[Any]) -> Informer[_Watched]:
-        def deliver(old: _Watched | None, new: _Watched | None) -> Awaitable[None]:
-            if new is not None:
-                return feed._set(new.key, new.value)
-            assert old is not None
-            return feed._set(old.key, None)
+        async def deliver(old: _Watched | None, new: _Watched | None) -> None:
+            key = next(each.key for each in (new, old) if each is not None)
+            try:
+                await feed._set(key, None if new is None else new.value)
+            except SystemExit as error:
+                raise RuntimeError("on_change tried to end the process") from error
 
         resource = Resource(feed._api_version, feed._plural)
         decode = partial(_decode, feed)
@@ -116,9 +139,10 @@ class FeedRunner:
         informer.add_handler("plugin", deliver)
         return informer
 
-    async def _list_objects(self, api_version: str, plural: str) -> list[dict[str, Any]]:
-        listed = await self._client.list(Resource(api_version, plural), "", {})
-        return list(msgspec.json.decode(listed).get("items") or ())
+
+def _report_end(name: str, task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        log.error("Feed stopped", feed=name, exc_info=task.exception())
 
 
 def _decode(feed: WatchFeed[Any], data: msgspec.Raw) -> _Watched:

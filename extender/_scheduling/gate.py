@@ -1,63 +1,91 @@
-"""The gate: no verb answers from a view that cannot be vouched for.
+"""The gate: no verb answers while the extender's copy of the cluster may be out of date.
 
 It is computed from its checks at every use and never stored, so no timer has to fire for it to
 close: a process that wakes from a pause finds it closed at once.
 """
 
-import asyncio
 import math
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from extender._clock import SYSTEM_CLOCK
+from extender._clock import Clock
 from extender._model.duration import format_duration
 from extender._model.reasons import SIGNATURE
 from extender._telemetry.logs import log
 
 _REPORT_INTERVAL = 3.0
-_RETRY_WINDOW = 15.0  # kube-scheduler retries a pod within 10s of an error
+_RETRY_WINDOW = 20.0  # kube-scheduler retries a pod within 10s of an error
 
 
 class Check(NamedTuple):
     name: str
-    not_ready_reason: str | None  # None if it passes
+    not_ready_reason: str | None
+
+
+class NotReadyError(Exception):
+    """Its text goes into the pod's condition, so it names what is awaited and has no figures."""
+
+    def __init__(self, awaited: str) -> None:
+        super().__init__(f"{SIGNATURE} is not ready: waiting for {awaited}")
+
+
+class Stall:
+    """For how long something has been wrong, if kube-scheduler is calling and suffers from it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._since: float | None = None
+        self._felt_at = -math.inf
+
+    def begin(self) -> None:
+        if self._since is None:
+            self._since = self._clock.monotonic()
+
+    def note_held_request(self) -> None:
+        self.begin()
+        self._felt_at = self._clock.monotonic()
+
+    def end(self) -> None:
+        self._since = None
+
+    @property
+    def duration(self) -> float:
+        return 0 if self._since is None else self._clock.monotonic() - self._since
+
+    @property
+    def seconds(self) -> float:
+        return self.duration if self._clock.monotonic() - self._felt_at < _RETRY_WINDOW else 0
 
 
 class Gate:
-    def __init__(self, checks: Callable[[], list[Check]]) -> None:
+    def __init__(self, checks: Callable[[], list[Check]], clock: Clock) -> None:
         self.checks = checks
-        self._closed_since: float | None = time.monotonic()
-        self._held_at = -math.inf
+        self.stall = Stall(clock)
+        self._clock = clock
 
     def is_open(self) -> bool:
         return not any(check.not_ready_reason for check in self.checks())
 
-    def error(self) -> str:
-        """For `kubectl describe pod`, so it names what is awaited and has no figures."""
-        names = ", ".join(check.name for check in self.checks() if check.not_ready_reason)
-        return f"{SIGNATURE} is not ready: waiting for {names}"
+    def error(self) -> NotReadyError:
+        return NotReadyError(", ".join(name for name, reason in self.checks() if reason))
 
     def progress(self) -> str:
-        return "; ".join(f"{name} ({awaited})" for name, awaited in self.checks() if awaited)
+        return "; ".join(f"{name} ({reason})" for name, reason in self.checks() if reason)
 
-    def note_held_request(self) -> None:
-        self._held_at = time.monotonic()
-
-    def stalls_scheduler(self, patience: float) -> bool:
-        """Whether it has been closed that long on a kube-scheduler that is calling: the leader."""
-        now = time.monotonic()
-        closed_for = 0 if self._closed_since is None else now - self._closed_since
-        return closed_for > patience and now - self._held_at < _RETRY_WINDOW
+    async def wait(self, timeout: float) -> None:
+        """Raises NotReadyError. Otherwise it is open until the caller next awaits."""
+        if not self.is_open():
+            self.stall.note_held_request()
+            if not await self._clock.until(self.is_open, timeout):
+                raise self.error()
 
     async def narrate(self) -> None:
         while True:
-            closed_since = self._closed_since or time.monotonic()
-            while not await SYSTEM_CLOCK.until(self.is_open, _REPORT_INTERVAL):
+            self.stall.begin()
+            while not await self._clock.until(self.is_open, _REPORT_INTERVAL):
                 log.info("Waiting for the gate", waitingFor=self.progress())
-            self._closed_since = None
-            log.info("Opened the gate", closedFor=format_duration(time.monotonic() - closed_since))
+            log.info("Opened the gate", closedFor=format_duration(self.stall.duration))
             while self.is_open():
-                await asyncio.sleep(0.1)
-            self._closed_since = time.monotonic()
+                self.stall.end()
+                await self._clock.sleep(0.1)
             log.warning("Closed the gate", waitingFor=self.progress())

@@ -1,13 +1,11 @@
 """Tells each pod's story in the log and in Events: a line per decision, with repeats folded."""
 
-from collections import Counter
+from collections import defaultdict
 
-import numpy as np
-
-from extender._engine.engine import Engine, Filtered, Refusals
-from extender._kube.events import EventRecorder, Subject
+from extender._engine.engine import Engine, Filtered, Refused
+from extender._kube.events import EventRecorder, Severity, Subject
 from extender._model.pod import Pod
-from extender._model.reasons import plugin_text, without_prefix
+from extender._model.reasons import Refusal
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 
@@ -20,55 +18,57 @@ class Journal:
         self._pod_events = LogThrottle(interval=60)
 
     def filtered(self, pod: Pod, result: Filtered) -> None:
-        for rule, _, _ in (*result.refused, *result.audited):
-            metrics.REFUSALS.labels(rule.name, rule.mode).inc()
-        for refusals in result.audited:
-            if self._lines.should_log((pod.uid, refusals.rule.name)):
+        for rule in by_rule(result.refused):
+            metrics.REFUSALS.labels(rule, "enforce").inc()
+        for rule, nodes in by_rule(result.audited).items():
+            metrics.REFUSALS.labels(rule, "audit").inc()
+            if self._lines.should_log((pod.uid, rule)):
                 log.info(
                     "Audit rule would refuse pod",
                     pod=pod.key,
-                    rule=refusals.rule.name,
-                    nodes=f"{len(refusals.positions)} of {result.feasible.sum()}",
-                    figures=self._figures(pod, result, refusals),
+                    rule=rule,
+                    nodes=f"{len(nodes)} of {result.passed}",
+                    figures=self._figures(pod, rule, nodes),
                 )
 
     def refused(self, pod: Pod, result: Filtered, attempts: int) -> None:
-        reasons = count_reasons(result)
-        if not self._lines.should_log(pod.uid, frozenset(reasons)):
+        if not self._lines.should_log(pod.uid, frozenset(result.refused)):
             return
         figures = "; ".join(
-            f"rule {refusals.rule.name}: {self._figures(pod, result, refusals)}"
-            for refusals in result.refused
+            f"rule {rule}: {self._figures(pod, rule, nodes)}"
+            for rule, nodes in by_rule(result.refused).items()
         )
         log.info(
             "Refused pod",
             pod=pod.key,
-            reasons=summarize(reasons),
+            reasons=summarize(result.refused),
             figures=figures or None,
             attempts=attempts,
         )
         if figures and self._pod_events.should_log(pod.uid):
-            subject = Subject("Pod", pod.namespace, pod.name, pod.uid)
-            self._events.record(subject, "Warning", "RuleRefused", figures)
+            self.event(pod, "Warning", "RuleRefused", figures)
 
-    def _figures(self, pod: Pod, result: Filtered, refusals: Refusals) -> str:
-        rule, slots = refusals.rule, result.slots[refusals.positions]
-        best = int(rule.scores(pod, slots).argmax())
-        node = self._engine.cache.slots.nodes[slots[best]]
-        reason = plugin_text(rule.reasons[refusals.codes[best]])
-        return f"{rule.host.figures(pod, node) or reason} on the best node, {node.name}"
+    def event(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
+        subject = Subject("Pod", pod.namespace, pod.name, pod.uid)
+        self._events.record(subject, severity, reason, message)
 
-
-def count_reasons(result: Filtered) -> Counter[str]:
-    reasons = Counter(result.barred.values())
-    for rule, _, codes in result.refused:
-        counts = np.bincount(codes).tolist()
-        reasons.update({rule.reasons[code]: count for code, count in enumerate(counts) if count})
-    return reasons
+    def _figures(self, pod: Pod, rule_name: str, nodes: dict[str, Refusal]) -> str:
+        rule = next(rule for rule in self._engine.rules if rule.name == rule_name)
+        node, figures = self._engine.best_figures(pod, rule, list(nodes))
+        return f"{figures or nodes[node].text} on the best node, {node}"
 
 
-def summarize(reasons: Counter[str]) -> str:
+def by_rule(refused: Refused) -> dict[str, dict[str, Refusal]]:
+    """For each rule, its refusal of each node."""
+    rules: dict[str, dict[str, Refusal]] = defaultdict(dict)
+    for refusal, nodes in refused.items():
+        if refusal.rule:
+            rules[refusal.rule] |= dict.fromkeys(nodes, refusal)
+    return rules
+
+
+def summarize(refused: Refused) -> str:
     return "; ".join(
-        f"{without_prefix(reason)} ({count} node{'s' * (count != 1)})"
-        for reason, count in reasons.most_common()
+        f"{refusal.summary} ({len(nodes)} node{'s' * (len(nodes) != 1)})"
+        for refusal, nodes in sorted(refused.items(), key=lambda each: -len(each[1]))
     )

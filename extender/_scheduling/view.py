@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from extender._cache.cluster import ClusterCache
@@ -12,21 +14,28 @@ from extender._kube.client import KubeClient
 from extender._kube.resource import NAMESPACES, NODES, PODS, PRIORITY_CLASSES
 from extender._model.metadata import decode_metadata
 from extender._model.node import decode_node, salvage_node
-from extender._model.pod import decode_pod, salvage_pod
+from extender._model.pod import Pod, decode_pod, salvage_pod
 from extender._scheduling.gate import Check
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class ClusterView:
-    def __init__(self, client: KubeClient, cache: ClusterCache, max_staleness: float) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        cache: ClusterCache,
+        kept_fields: Callable[[Pod], Collection[str]],
+        max_staleness: float,
+    ) -> None:
         def informer(source: ApiSource[Any], handler: Any) -> Informer[Any]:
             informer = Informer(source.resource.plural, source, max_staleness)
             informer.add_handler("cache", handler)
             return informer
 
         self._cache = cache
-        pods = ApiSource(client, PODS, decode_pod, salvage_pod, field_selector=_UNFINISHED)
+        decode = partial(decode_pod, kept_fields=kept_fields)
+        pods = ApiSource(client, PODS, decode, salvage_pod, field_selector=_UNFINISHED)
         self.pods = informer(pods, cache.on_pod)
         self.informers = [
             informer(ApiSource(client, NODES, decode_node, salvage_node), cache.on_node),

@@ -1,12 +1,16 @@
 """Gauges, read off the extender at each scrape."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from extender._app import Extender
+from extender._cache.placements import HoldKind
 from extender._cache.totals import Totals
+from extender._scheduling.feed_runner import feeds_of
 
 
 class Gauges(Collector):
@@ -14,15 +18,22 @@ class Gauges(Collector):
         self._extender = extender
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        extender, cache, plan = self._extender, self._extender.cache, self._extender.plan
-        totals, waiters = Totals.of(cache.nodes.values()), extender.verbs.waiting.by_uid.values()
-        now = extender.engine.now()
+        extender, engine, plan = self._extender, self._extender.engine, self._extender.plan
+        cache, now = engine.cache, engine.now()
+        totals, waiters = Totals.of(cache), extender.waiting.by_uid.values()
         oldest = min((waiter.since for waiter in waiters), default=now)
         for name, meaning, value in (
             ("gate_open", "1 if verbs are answered", extender.gate.is_open()),
             ("binder", "1 if this replica may bind", extender.permit.not_ready_reason() is None),
+            ("lease_error", "1 while the binder Lease cannot be used", bool(extender.permit.error)),
+            ("bind_stalled_seconds", "Since kube-scheduler calls in vain", extender.stalled_for),
             ("plan_version", "Version of the plan in force", plan.version or 0),
-            ("policy_rejected", "1 while the policy is invalid", plan.policy_error is not None),
+            ("policy_rejected", "1 while an edit is not in force", plan.policy_error is not None),
+            (
+                "rejected_rules",
+                "SchedulingRules with an edit not in force",
+                len(plan.rejected_rules),
+            ),
             ("orphan_pods", "Pods bound to nodes that are not registered", len(cache.orphans)),
             ("reservations", "Binds that the watch has not shown yet", len(cache.reservations)),
             ("waiting_pods", "Pods refused on every node offered", len(waiters)),
@@ -33,20 +44,40 @@ class Gauges(Collector):
             "nodes": totals.nodes,
             "pods": totals.pods,
             "draining_nodes": len(totals.draining),
-            "rejected_nodes": len(cache.rejected),
+            "rejected_nodes": len(engine.rejected_nodes),
         }
-        yield _labelled("cache_size", "Objects in the cache", "type", sizes)
-        silences = {informer.name: informer.staleness for informer in extender.informers}
-        yield _labelled("informer_staleness_seconds", "Since a sign of life", "resource", silences)
+        yield _family("cache_size", "Objects in the cache", ["type"], sizes.items())
+        holds = Counter(hold.kind for hold in cache.holds.values())
+        kinds = [(kind, holds[kind]) for kind in get_args(HoldKind)]
+        yield _family("holds", "Places kept for pods that are not bound yet", ["kind"], kinds)
+        ages = [(informer.name, informer.staleness) for informer in extender.informers]
+        yield _family("informer_staleness_seconds", "How old the view may be", ["resource"], ages)
+        feeds = [
+            (f.rule.name, f.name, not f.check.not_ready_reason) for f in feeds_of(engine.rules)
+        ]
+        yield _family("feed_current", "1 if a plugin's feed is current", ["rule", "feed"], feeds)
+        rights = [(*right, 1) for right in extender.missing_rights]
+        yield _family("missing_rights", "1 while RBAC forbids it", ["verb", "resource"], rights)
         for name, amounts in ("allocatable", totals.allocatable), ("requested", totals.requests):
-            values = {"cpu": amounts["cpu"] / 1000, "memory": amounts["memory"]}
-            yield _labelled(f"resource_{name}", f"Cores and bytes {name}", "resource", values)
+            values = ("cpu", amounts["cpu"] / 1000), ("memory", amounts["memory"])
+            yield _family(f"resource_{name}", f"Cores and bytes {name}", ["resource"], values)
+        yield from self._of_plugins()
+
+    def _of_plugins(self) -> Iterable[GaugeMetricFamily]:
+        families: dict[str, GaugeMetricFamily] = {}
+        for rule in self._extender.engine.rules:
+            for gauge in rule.host.gauges():
+                name = f"extender_plugin_{gauge.name}"
+                family = families.setdefault(name, GaugeMetricFamily(name, gauge.meaning))
+                family.add_sample(name, {**gauge.labels, "rule": rule.name}, gauge.value)
+        return families.values()
 
 
-def _labelled(
-    name: str, meaning: str, label: str, values: Mapping[str, float]
+def _family(
+    name: str, meaning: str, labels: list[str], samples: Iterable[Sequence[str | float]]
 ) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"extender_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
+    """Each sample is the values of its labels, and then its own."""
+    family = GaugeMetricFamily(f"extender_{name}", meaning, labels=labels)
+    for *keys, value in samples:
+        family.add_metric(list(map(str, keys)), float(value))
     return family

@@ -5,9 +5,13 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 
 from extender._app import Extender
-from extender._engine.explain import explain
+from extender._kube.errors import ApiError
+from extender._scheduling.gate import Check
+from extender._server.explanation import candidate, explanation
 from extender._server.routes import failure, reply
 from extender._server.status import status
+
+_TAKEOVER_SECONDS = 90  # longer than a Lease, a slow webhook and a full list take together
 
 
 class InspectionRoutes:
@@ -35,7 +39,10 @@ class InspectionRoutes:
 
     async def readyz(self, request: web.Request) -> web.Response:
         excluded = request.query.getall("exclude", [])
-        checks = [check for check in self._extender.gate.checks() if check.name not in excluded]
+        checks, permit = self._extender.gate.checks(), self._extender.permit
+        if permit.name:
+            checks.append(Check("lease", permit.error or None))
+        checks = [check for check in checks if check.name not in excluded]
         ready = not any(check.not_ready_reason for check in checks)
         if ready and "verbose" not in request.query:
             return web.Response(text="ok")
@@ -45,10 +52,15 @@ class InspectionRoutes:
 
     async def leadership(self, request: web.Request) -> web.Response:
         """The liveness probe of the kube-scheduler beside us, whose restart lets a peer lead."""
-        gate = self._extender.gate
-        if gate.stalls_scheduler(patience=self._extender.settings.max_staleness):
-            return web.Response(text=f"kube-scheduler should give way: {gate.error()}", status=503)
-        return web.Response(text="ok")
+        extender = self._extender
+        gate, permit, patience = extender.gate, extender.permit, extender.settings.max_staleness
+        if gate.stall.seconds > patience:
+            cause = str(gate.error())
+        elif extender.stalled_for > patience + (0 if permit.error else _TAKEOVER_SECONDS):
+            cause = permit.error or f"still waiting for {permit.not_ready_reason()}"
+        else:
+            return web.Response(text="ok")
+        return web.Response(text=f"kube-scheduler should give way: {cause}", status=503)
 
     async def metrics(self, request: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
@@ -67,9 +79,8 @@ class InspectionRoutes:
             return failure(f"pod {key} does not exist, or has finished", 404)
         if pod.decode_error:
             return failure(f"pod {key} cannot be decoded: {pod.decode_error}", 422)
-        schedulers = extender.verbs.schedulers
-        explanation = explain(extender.engine, pod) | {
-            "otherScheduler": pod.scheduler_name not in schedulers if schedulers else None,
-            "planVersion": extender.plan.version,
-        }
-        return reply(msgspec.json.encode(explanation))
+        try:
+            pod = await candidate(extender, pod)
+        except ApiError as error:
+            return failure(str(error), 503)
+        return reply(msgspec.json.encode(explanation(extender, pod)))

@@ -1,21 +1,23 @@
 """kube-scheduler's extender protocol: its requests decoded, and our replies encoded."""
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Raw
-from numpy.typing import NDArray
 
 from extender._engine.engine import Filtered
-from extender._model.pod import Pod, decode_pod
+from extender._model.pod import Pod, decode_candidate
 from extender._model.quantity import SATURATED
-from extender._model.wire import DECODE_ERRORS, Identity, decode_identity
+from extender._model.wire import DECODE_ERRORS, Identity
 from extender._scheduling.binding.binder import Binding
+from extender._scheduling.scheduler import Victims
 
 MAX_BODY = 128 * 2**20  # 5,000 whole nodes of 26 KiB each
 _MAX_POD = 4 * 2**20  # the API server accepts 3 MiB
+_MAX_NODES = 150_000  # more than any cluster has
+_MAX_VICTIM_FIELDS = 500_000
 
 T = TypeVar("T")
 _Name = Annotated[str, Meta(pattern=r"^[^/%.][^/%]*$", max_length=253)]
@@ -23,21 +25,29 @@ _NULL = Raw(b"null")
 
 
 class MalformedRequestError(Exception):
-    pass
+    status = 400
+
+
+class TooManyNodesError(MalformedRequestError):
+    status = 413
 
 
 class _Message(msgspec.Struct, rename="pascal", gc=False):
     pass
 
 
-class _NodeList(msgspec.Struct):
-    items: list[Raw] | None = None
+class _Identified(msgspec.Struct):
+    metadata: Identity
+
+
+class _NodeList(msgspec.Struct, Generic[T]):
+    items: list[T] | None = None
 
 
 class _ExtenderArgs(_Message):
     pod: Raw = _NULL
-    nodes: _NodeList | None = None
-    node_names: list[str] | None = None
+    nodes: Raw = _NULL
+    node_names: Raw = _NULL
 
 
 class _FilterResult(_Message, omit_defaults=True):
@@ -64,24 +74,20 @@ class _MetaPod(_Message):
     uid: str = msgspec.field(name="UID")
 
 
-class MetaVictims(_Message):
+class _MetaVictims(_Message):
     pods: list[_MetaPod] | None = None
     violations: int = msgspec.field(default=0, name="NumPDBViolations")
 
 
-class _WholePod(msgspec.Struct):
-    metadata: Identity
-
-
 class _Victims(_Message):
-    pods: list[_WholePod] | None = None
+    pods: list[_Identified] | None = None
     violations: int = msgspec.field(default=0, name="NumPDBViolations")
 
 
 class _PreemptionArgs(_Message):
     pod: Raw = _NULL
-    node_name_to_victims: dict[str, _Victims | None] | None = None
-    node_name_to_meta_victims: dict[str, MetaVictims | None] | None = None
+    node_name_to_victims: Raw = _NULL
+    node_name_to_meta_victims: Raw = _NULL
 
 
 class Candidates(NamedTuple):
@@ -91,54 +97,68 @@ class Candidates(NamedTuple):
 
 
 def decode_candidates(body: bytes) -> Candidates:
-    args = _decode("request", lambda: msgspec.json.decode(body, type=_ExtenderArgs))
+    args = _decode("request", body, _ExtenderArgs)
     pod = _decode_pod(args.pod)
-    if args.node_names is not None:
-        return Candidates(pod, args.node_names, None)
-    if args.nodes is None:
+    if args.node_names != _NULL:
+        _limit(args.node_names, b",", _MAX_NODES - 1)
+        return Candidates(pod, _decode("NodeNames", args.node_names, list[str]), None)
+    if args.nodes == _NULL:
         raise MalformedRequestError("the request has neither NodeNames nor Nodes")
-    nodes = args.nodes.items or []
-    return Candidates(pod, _decode("node", lambda: [decode_identity(n).name for n in nodes]), nodes)
+    _limit(args.nodes, b'"metadata"', _MAX_NODES)
+    nodes = _decode("node", args.nodes, _NodeList[_Identified]).items or []
+    whole = _decode("node", args.nodes, _NodeList[Raw]).items or []
+    return Candidates(pod, [node.metadata.name for node in nodes], whole)
 
 
 def decode_binding(body: bytes) -> Binding:
-    args = _decode("request", lambda: msgspec.json.decode(body, type=_BindingArgs))
+    args = _decode("request", body, _BindingArgs)
     return Binding(args.pod_namespace, args.pod_name, args.uid, args.node)
 
 
-def decode_preemption(body: bytes) -> tuple[Pod, dict[str, MetaVictims]]:
-    args = _decode("request", lambda: msgspec.json.decode(body, type=_PreemptionArgs))
+def decode_preemption(body: bytes) -> tuple[Pod, dict[str, Victims]]:
+    args = _decode("request", body, _PreemptionArgs)
     victims = {}
-    for node, meta in (args.node_name_to_meta_victims or {}).items():
-        victims[node] = MetaVictims(meta.pods or [], meta.violations) if meta else MetaVictims([])
-    for node, whole in (args.node_name_to_victims or {}).items():
-        pods = [_MetaPod(pod.metadata.uid) for pod in (whole and whole.pods) or ()]
-        victims[node] = MetaVictims(pods, whole.violations if whole else 0)
+    if (by_uid := args.node_name_to_meta_victims) != _NULL:
+        _limit(by_uid, b",", _MAX_VICTIM_FIELDS)
+        for node, meta in _decode("victims", by_uid, dict[str, _MetaVictims | None]).items():
+            meta = meta or _MetaVictims()
+            victims[node] = Victims([pod.uid for pod in meta.pods or ()], meta.violations)
+    if (in_full := args.node_name_to_victims) != _NULL:
+        for mark in b'"metadata"', b'"Pods"', b"null":
+            _limit(in_full, mark, _MAX_VICTIM_FIELDS)
+        for node, whole in _decode("victims", in_full, dict[str, _Victims | None]).items():
+            whole = whole or _Victims()
+            victims[node] = Victims([p.metadata.uid for p in whole.pods or ()], whole.violations)
     return _decode_pod(args.pod), victims
 
 
 def encode_filtered(candidates: Candidates, filtered: Filtered) -> bytes:
+    failed: dict[str, str] = {}
+    unresolvable: dict[str, str] = {}
+    for refusal, names in filtered.refused.items():
+        (failed if refusal.rule else unresolvable).update(dict.fromkeys(names, str(refusal)))
     result = _FilterResult(
-        failed_nodes=filtered.failed_nodes(candidates.names),
-        failed_and_unresolvable_nodes=filtered.unresolvable_nodes(candidates.names),
-        error="",
+        failed_nodes=failed, failed_and_unresolvable_nodes=unresolvable, error=""
     )
     if candidates.whole_nodes is None:
-        result.node_names = filtered.select(candidates.names)
+        result.node_names = filtered.feasible
     else:
-        result.nodes = {"items": filtered.select(candidates.whole_nodes)}
+        by_name = dict(zip(candidates.names, candidates.whole_nodes, strict=True))
+        result.nodes = {"items": [by_name[name] for name in filtered.feasible]}
     return msgspec.json.encode(result)
 
 
-def encode_priorities(names: list[str], scores: NDArray[np.int32]) -> bytes:
+def encode_priorities(scores: Mapping[str, int]) -> bytes:
     """A host that is left out gets 0, and kube-scheduler is spared decoding it."""
-    scored = scores.nonzero()[0]
-    hosts = map(names.__getitem__, scored.tolist())
-    return msgspec.json.encode(list(map(_HostPriority, hosts, scores[scored].tolist())))
+    return msgspec.json.encode(list(map(_HostPriority, scores, scores.values())))
 
 
-def encode_preemption(victims: dict[str, MetaVictims]) -> bytes:
-    return msgspec.json.encode({"NodeNameToMetaVictims": victims})
+def encode_preemption(victims: Mapping[str, Victims]) -> bytes:
+    by_node = {
+        node: _MetaVictims(list(map(_MetaPod, each.uids)), each.budget_violations)
+        for node, each in victims.items()
+    }
+    return msgspec.json.encode({"NodeNameToMetaVictims": by_node})
 
 
 def encode_error(error: str) -> bytes:
@@ -150,16 +170,29 @@ def _decode_pod(data: Raw) -> Pod:
         raise MalformedRequestError("the request has no Pod")
     if len(data) > _MAX_POD:
         raise MalformedRequestError(f"the Pod is larger than {_MAX_POD // 2**20} MiB")
-    pod = _decode("Pod", lambda: decode_pod(data))
+    with _decoding("Pod"):
+        pod = decode_candidate(data)
     for resource, amount in pod.limits_or_requests.items():
         if amount >= SATURATED:
             raise MalformedRequestError(f"the Pod's quantity of {resource} is too large")
     return pod
 
 
-def _decode(subject: str, decode: Callable[[], T]) -> T:
+def _limit(data: Raw, mark: bytes, most: int) -> None:
+    """Counts in the bytes, since decoded they would take thirty times the memory."""
+    if len(data) > most * len(mark) and bytes(data).count(mark) > most:
+        raise TooManyNodesError(f"the request has more nodes than any cluster: over {_MAX_NODES:,}")
+
+
+def _decode(subject: str, data: bytes | Raw, into: type[T]) -> T:
+    with _decoding(subject):
+        return msgspec.json.decode(data, type=into)
+
+
+@contextmanager
+def _decoding(subject: str) -> Iterator[None]:
     try:
-        return decode()
+        yield
     except DECODE_ERRORS as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise MalformedRequestError(f"cannot decode the {subject}: {cause}") from error

@@ -1,4 +1,4 @@
-"""The routes that kube-scheduler calls."""
+"""The routes that kube-scheduler calls. Each decodes, makes one call, and encodes."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -7,13 +7,15 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from extender._app import Extender
+from extender._scheduling.gate import NotReadyError
+from extender._scheduling.scheduler import Scheduler
 from extender._server import protocol
 from extender._server.protocol import MAX_BODY, MalformedRequestError
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, describe, log
 
 _TOO_LARGE = f"the request is larger than {MAX_BODY // 2**20} MiB; set nodeCacheCapable: true"
+_MAX_REMEMBERED = 2**20
 
 
 def reply(body: bytes, status: int = 200) -> web.Response:
@@ -25,12 +27,8 @@ def failure(error: str, status: int) -> web.Response:
 
 
 class VerbRoutes:
-    """Filter and bind report a closed gate with 200, the only status whose text reaches the pod."""
-
-    def __init__(self, extender: Extender) -> None:
-        self._extender = extender
-        self._verbs, self._lookahead = extender.verbs, extender.binder.previous_bind
-        self._slots = extender.cache.slots
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._last: tuple[bytes, protocol.Candidates] | None = None
         self._rejections = LogThrottle(interval=10)
 
@@ -38,47 +36,32 @@ class VerbRoutes:
         verbs = self.filter, self.prioritize, self.bind, self.preempt
         return [web.post(f"/{verb.__name__}", self._handler(verb)) for verb in verbs]
 
-    async def filter(self, body: bytes) -> web.Response:
+    async def filter(self, body: bytes) -> bytes:
         pod, names, _ = candidates = self._decode_candidates(body)
-        await self._lookahead.wait(pod.uid)
-        if not await self._extender.pass_gate("filter", pod):
-            return failure(self._extender.gate.error(), 200)
-        self._extender.permit.note_call()
-        filtered = self._verbs.filter(pod, names, self._slots.of(names))
-        if filtered.refused:
-            self._lookahead.note_refusal()
-        if filtered.feasible.any():
-            self._lookahead.expect_bind(pod.uid)
-        return reply(protocol.encode_filtered(candidates, filtered))
+        return protocol.encode_filtered(candidates, await self._scheduler.filter(pod, names))
 
-    async def prioritize(self, body: bytes) -> web.Response:
+    async def prioritize(self, body: bytes) -> bytes:
         pod, names, _ = self._decode_candidates(body)
-        if not await self._extender.pass_gate("prioritize", pod):
-            return failure(self._extender.gate.error(), 503)
-        scores = self._verbs.prioritize(pod, self._slots.of(names))
-        return reply(protocol.encode_priorities(names, scores))
+        return protocol.encode_priorities(await self._scheduler.prioritize(pod, names))
 
-    async def bind(self, body: bytes) -> web.Response:
-        error = await self._extender.binder.bind(protocol.decode_binding(body))
-        return reply(protocol.encode_error(error or ""))
+    async def bind(self, body: bytes) -> bytes:
+        return protocol.encode_error(
+            await self._scheduler.bind(protocol.decode_binding(body)) or ""
+        )
 
-    async def preempt(self, body: bytes) -> web.Response:
+    async def preempt(self, body: bytes) -> bytes:
         pod, victims = protocol.decode_preemption(body)
-        if not await self._extender.pass_gate("preempt", pod):
-            return failure(self._extender.gate.error(), 503)
-        uids = {node: [victim.uid for victim in each.pods or ()] for node, each in victims.items()}
-        kept = self._verbs.preempt(pod, uids)
-        return reply(protocol.encode_preemption({node: victims[node] for node in kept}))
+        return protocol.encode_preemption(await self._scheduler.preempt(pod, victims))
 
     def _decode_candidates(self, body: bytes) -> protocol.Candidates:
         """When every node has passed, prioritize is sent the very bytes that filter was."""
         if self._last is not None and self._last[0] == body:
             return self._last[1]
         candidates = protocol.decode_candidates(body)
-        self._last = (body, candidates) if candidates.whole_nodes is None else None
+        self._last = (body, candidates) if len(body) <= _MAX_REMEMBERED else None
         return candidates
 
-    def _handler(self, verb: Callable[[bytes], Awaitable[web.Response]]) -> Handler:
+    def _handler(self, verb: Callable[[bytes], Awaitable[bytes]]) -> Handler:
         name = verb.__name__
         duration = metrics.REQUEST_DURATION.labels(name)
 
@@ -87,11 +70,13 @@ class VerbRoutes:
             try:
                 if (request.content_length or 0) > MAX_BODY:
                     return self._reject(name, _TOO_LARGE, 413)
-                return await verb(await request.read())
+                return reply(await verb(await request.read()))
+            except NotReadyError as error:  # only with 200 does filter's text reach the pod
+                return failure(str(error), 200 if name == "filter" else 503)
             except web.HTTPRequestEntityTooLarge:
                 return self._reject(name, _TOO_LARGE, 413)
             except MalformedRequestError as error:
-                return self._reject(name, str(error), 400)
+                return self._reject(name, str(error), error.status)
             except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
                 return self._reject(name, f"cannot read the request: {describe(error)}", 400)
             finally:

@@ -1,5 +1,6 @@
 """The KubeSchedulerConfiguration that fits this extender."""
 
+from collections.abc import Collection
 from typing import Any
 
 DEFAULT_URL = "http://127.0.0.1:8888"
@@ -8,8 +9,17 @@ DEFAULT_NAME = "extender-scheduler"
 
 
 def scheduler_config(
-    *, url: str = DEFAULT_URL, weight: int = DEFAULT_WEIGHT, scheduler_name: str = DEFAULT_NAME
+    *,
+    url: str = DEFAULT_URL,
+    weight: int = DEFAULT_WEIGHT,
+    scheduler_name: str = DEFAULT_NAME,
+    unadvertised: Collection[str] = (),
 ) -> dict[str, Any]:
+    """`unadvertised` are resources that pods request from a plugin, and that no node lists."""
+    profile: dict[str, Any] = {"schedulerName": scheduler_name}
+    if unadvertised:  # not managedResources, which would hide all other pods from the extender
+        args = {"ignoredResources": sorted(unadvertised)}
+        profile["pluginConfig"] = [{"name": "NodeResourcesFit", "args": args}]
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -21,7 +31,7 @@ def scheduler_config(
         },
         # With sampling, the one node that the rules accept may never be offered.
         "percentageOfNodesToScore": 100,
-        "profiles": [{"schedulerName": scheduler_name}],
+        "profiles": [profile],
         "extenders": [
             {
                 "urlPrefix": url,

@@ -30,7 +30,7 @@ async def serve(
         extender = Extender(await stack.enter_async_context(connect(kubeconfig)), settings)
         REGISTRY.register(Gauges(extender))
         inspection = InspectionRoutes(extender)
-        routes = VerbRoutes(extender).routes() + inspection.routes()
+        routes = VerbRoutes(extender.scheduler).routes() + inspection.routes()
         await stack.enter_async_context(listening("verbs", listen, routes, tls))
         if health_listen is not None:
             routes = inspection.health_routes()

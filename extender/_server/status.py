@@ -1,67 +1,85 @@
 """The body of /status."""
 
 import heapq
-import time
-from typing import Any
 
 from extender._app import Extender
 from extender._cache.totals import Totals
-from extender._engine.explain import describe_rule
+from extender._engine.explain import describe_hold, rejected_nodes
+from extender._model import reports
+from extender._scheduling.feed_runner import feeds_of
+from extender._scheduling.gate import Check
 
 _MAX_WAITING = 100  # thousands may wait, and /status is answered on the loop that schedules
 
 
-def status(extender: Extender, *, with_placements: bool = False) -> dict[str, Any]:
-    cache, permit, now = extender.cache, extender.permit, time.monotonic()
-    checks, totals = extender.gate.checks(), Totals.of(cache.nodes.values())
+def status(extender: Extender, *, with_placements: bool = False) -> reports.Status:
+    engine, permit = extender.engine, extender.permit
+    cache, now = engine.cache, engine.now()
+    checks, totals = extender.gate.checks(), Totals.of(cache)
     orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
-    waiters, clock = extender.verbs.waiting.by_uid.values(), extender.engine.now()
-    report = {
-        "ready": not any(check.not_ready_reason for check in checks),
-        "checks": [{"name": name, "ok": not why, "detail": why or ""} for name, why in checks],
-        "handlers": [
-            {"informer": i.name, "name": r.name, "synced": r.has_synced, "backlog": r.backlog}
-            for i in extender.informers
-            for r in i.registrations
+    waiters = extender.waiting.by_uid.values()
+
+    def age(since: float) -> float:
+        return round(max(0, now - since), 1)
+
+    report = reports.Status(
+        ready=not any(check.not_ready_reason for check in checks),
+        checks=list(map(_check, checks)),
+        handlers=[
+            reports.Handler(informer.name, each.name, each.has_synced, each.backlog)
+            for informer in extender.informers
+            for each in informer.registrations
         ],
-        "planVersion": extender.plan.version,
-        "policyError": extender.plan.policy_error,
-        "rules": [{**describe_rule(r), "silenced": r.silenced} for r in extender.engine.rules],
-        "binder": {
-            "lease": permit.name,
-            "identity": permit.identity,
-            "holder": permit.holder,
-            "binding": permit.not_ready_reason() is None,
+        plan_version=extender.plan.version,
+        policy_error=extender.plan.policy_error,
+        rules=[
+            reports.RuleStatus(
+                *rule.spec.summary,
+                bool(rule.silence),
+                rule.host.rows(),
+                extender.audit.report(rule),
+            )
+            for rule in engine.rules
+        ],
+        binder=reports.Binder(
+            permit.name, permit.identity, permit.holder, not permit.not_ready_reason(), permit.error
+        ),
+        nodes=totals.nodes,
+        pods=totals.pods,
+        draining_nodes=len(totals.draining),
+        reservations=len(cache.reservations),
+        waiting_pods=len(waiters),
+        resources={
+            name: reports.Resource(allocatable, totals.requests[name], totals.limits[name])
+            for name, allocatable in sorted((+totals.allocatable).items())
         },
-        "nodes": totals.nodes,
-        "pods": totals.pods,
-        "drainingNodes": len(totals.draining),
-        "reservations": len(cache.reservations),
-        "waitingPods": len(waiters),
-        "resources": {
-            name: {
-                "allocatable": totals.allocatable[name],
-                "requests": totals.requests[name],
-                "limits": totals.limits[name],
-            }
-            for name in sorted(+totals.allocatable)
-        },
-        "draining": [
-            {"node": node.name, "pods": len(node.pods)}
+        draining=[
+            reports.DrainingNode(node.name, len(node.pods))
             for node in sorted(totals.draining, key=lambda node: node.name)
         ],
-        "rejected": [{"node": name, "error": why} for name, why in sorted(cache.rejected.items())],
-        "orphans": [{"pod": pod.key, "node": pod.node_name} for pod in orphans],
-        "orphanAges": {pod.key: round(now - cache.orphans[pod.uid], 1) for pod in orphans},
-        "reserved": [
-            {"pod": r.pod.key, "node": r.pod.node_name, "ageSeconds": round(now - r.since, 1)}
-            for r in cache.reservations.values()
+        rejected=rejected_nodes(engine),
+        orphans=[reports.Orphan(pod.key, pod.node_name) for pod in orphans],
+        orphan_ages={pod.key: age(cache.orphans[pod.uid]) for pod in orphans},
+        reserved=[
+            reports.Reserved(each.pod.key, each.pod.node_name, age(each.since))
+            for each in cache.reservations.values()
         ],
-        "waiting": [
-            {"pod": waiter.pod.key, "ageSeconds": round(max(0, clock - waiter.since), 1)}
+        waiting=[
+            reports.Waiting(waiter.pod.key, age(waiter.since), list(waiter.notes.values()))
             for waiter in heapq.nsmallest(_MAX_WAITING, waiters, key=lambda each: each.since)
         ],
-    }
+        rejected_rules=[reports.RejectedRule(*e) for e in extender.plan.rejected_rules.items()],
+        feeds=[_check(feed.check) for feed in feeds_of(engine.rules)],
+        holds=[describe_hold(hold, now) for hold in cache.holds.values()],
+        missing_rights=[reports.Right(*each) for each in sorted(extender.missing_rights)],
+    )
     if with_placements:
-        report["placements"] = {n: [p.uid for p in node.pods] for n, node in cache.nodes.items()}
+        report.placements = {
+            name: [pod.uid for pod in node.pods if pod.uid in cache.placed]
+            for name, node in cache.nodes.items()
+        }
     return report
+
+
+def _check(check: Check) -> reports.Check:
+    return reports.Check(check.name, not check.not_ready_reason, check.not_ready_reason or "")

@@ -11,9 +11,10 @@ import structlog
 from cachetools import TTLCache
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
-log: FilteringBoundLogger = structlog.get_logger()
+Logger = FilteringBoundLogger
 
-_UNTOLD = object()
+log: Logger = structlog.get_logger()
+SILENT: Logger = structlog.make_filtering_bound_logger(logging.CRITICAL)(None, [], {})  # type: ignore[call-arg]
 
 
 def configure(log_format: str = "text", *, verbose: bool = False) -> None:
@@ -44,12 +45,13 @@ class LogThrottle:
     """Folds repeats: a subject is reported when its news changes, else once in an interval."""
 
     def __init__(self, interval: float) -> None:
-        self._last: TTLCache[Hashable, Hashable] = TTLCache(50_000, ttl=interval)
+        # Only hashes are kept, as subjects and news can be users' text of any size.
+        self._last: TTLCache[int, int] = TTLCache(20_000, ttl=interval)
 
     def should_log(self, subject: Hashable, news: Hashable = None) -> bool:
-        if self._last.get(subject, _UNTOLD) == news:
+        if self._last.get(key := hash(subject)) == hash(news):
             return False
-        self._last[subject] = news
+        self._last[key] = hash(news)
         return True
 
 

@@ -30,3 +30,9 @@ BIND_ATTEMPTS = Counter("extender_bind_attempts_total", "Bind calls by result", 
 WAKEUPS = Counter("extender_wakeups_total", "Refused pods woken because room appeared")
 RELISTS = Counter("extender_relists_total", "Lists after the first", ["resource"])
 POLICY_REJECTIONS = Counter("extender_policy_rejections_total", "Policy edits that were rejected")
+AUDIT_BINDS = Counter(
+    "extender_audit_binds_total",
+    "Binds, by what a rule in audit would have done",
+    ["rule", "verdict"],
+)
+EVICTIONS = Counter("extender_evictions_total", "Pods evicted to make room", ["rule"])

@@ -1,4 +1,4 @@
-"""Tests a rule in memory, on the cache and the verbs that `extender serve` runs.
+"""Tests a rule in memory, on the engine that `extender serve` runs.
 
     cluster = Cluster(Scratch, {"maxGib": 100})
     cluster.apply(node("a"), node("b"), pod("db", node="a", annotations={"scratch-gib": "80"}))
@@ -10,8 +10,7 @@ For the real kube-scheduler, see `extender.testing.fixtures`.
 from extender._framework.policy import PolicyError
 from extender._framework.registry import PluginError
 from extender._manifests import node, pod
-from extender.testing._checks import BrokenPromiseError
-from extender.testing._cluster import Cluster
+from extender.testing._cluster import BrokenPromiseError, Cluster
 from extender.testing._feeds import GateClosedError
 
 __all__ = [

@@ -1,6 +1,7 @@
 """A cluster in memory. Each call has had its whole effect by the time it returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,15 +12,14 @@ from extender._engine.explain import explain
 from extender._framework.feeds import Feed, PolledFeed
 from extender._framework.policy import Mode, load_policy, parse_policy
 from extender._framework.registry import PluginClass, load_plugins
-from extender._kube.events import EventRecorder
 from extender._model.duration import parse_duration
 from extender._model.metadata import decode_metadata
 from extender._model.node import Node, decode_node
-from extender._model.pod import Pod, decode_pod
+from extender._model.pod import Pod, decode_candidate, decode_pod
+from extender._model.reasons import Refusal
 from extender._plugins import BUILT_IN
-from extender._scheduling.verbs import Verbs
-from extender.testing._checks import WitnessCache, check_verdicts
-from extender.testing._feeds import Feeds, set_awaited, set_value
+from extender._telemetry.logs import SILENT, log
+from extender.testing._feeds import Feeds, set_not_ready, set_value
 from extender.testing._store import Manifest, Store, key_of, merged, with_condition
 
 T = TypeVar("T")
@@ -28,11 +28,16 @@ PolicySource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
 
 
+class BrokenPromiseError(AssertionError):
+    """A remembered verdict differs from a fresh one."""
+
+
 class Cluster:
     """A policy of one rule: a plugin class or a built-in's name, with `args` as a policy has them.
 
     While `strict`, a plugin's exception is raised from the call that met it, and every verdict is
     checked against the plugin's promises. Otherwise it is contained, as `extender serve` does.
+    With `verbose`, it prints what the extender would log about nodes, orphans and failures.
     """
 
     def __init__(
@@ -44,14 +49,16 @@ class Cluster:
         match: Mapping[str, Any] | None = None,
         max_wait: str | None = None,
         strict: bool = True,
+        verbose: bool = False,
     ) -> None:
         self.now = _START
         """The time that plugins see, and that objects are stamped with. Only the test moves it."""
         self.strict = strict
-        events = EventRecorder()
-        self._cache = WitnessCache(events)
-        self._engine = Engine(self._cache, lambda: self.now)
-        self._verbs = Verbs(self._engine, events)
+        self._failures: list[BaseException] = []
+        self._engine = Engine(
+            lambda: self.now, log=log if verbose else SILENT, on_failure=self._failures.append
+        )
+        self._cache = self._engine.cache
         self._store = Store(lambda: self.now)
         self._feeds = Feeds(self._store)
         self._plugins: list[PluginClass | str | Path] = []
@@ -69,9 +76,10 @@ class Cluster:
         plugins: Iterable[PluginClass | str | Path] = (),
         *,
         strict: bool = True,
+        verbose: bool = False,
     ) -> Self:
         """See `set_policy`."""
-        cluster = cls(strict=strict)
+        cluster = cls(strict=strict, verbose=verbose)
         cluster.set_policy(policy, plugins)
         return cluster
 
@@ -89,6 +97,10 @@ class Cluster:
         )
         if not isinstance(policy, str | Path | Mapping):
             policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": policy}
+        self._engine.kept_fields.add(registry.values())
+        for manifest in self._store.objects.values():  # a new plugin may keep more of each pod
+            if manifest["kind"] == "Pod" and manifest["spec"].get("nodeName"):
+                self._tell_cache(manifest, manifest)
         if isinstance(policy, Path):
             self._engine.apply(load_policy(policy, registry))
         else:
@@ -139,7 +151,7 @@ class Cluster:
     ) -> None:
         """With a grace period, the object stays Terminating until it is deleted without one."""
         if grace_seconds:
-            marked = {"metadata": {"deletionTimestamp": self._store.timestamp()}}
+            marked = {"metadata": {"deletionTimestamp": self._store.timestamp(grace_seconds)}}
             self.patch(kind, name, marked, namespace)
         else:
             self._change(self._store.get(kind, name, namespace), None)
@@ -154,6 +166,7 @@ class Cluster:
     def advance(self, duration: str | float) -> None:
         """Move the clock on by seconds, or by a duration such as "5m"."""
         self.now += parse_duration(duration) if isinstance(duration, str) else duration
+        self._cache.follow_clock()
 
     def set_feed(self, feed: PolledFeed[T], value: T) -> None:
         """Give a polled feed a result, without calling its function."""
@@ -165,7 +178,7 @@ class Cluster:
 
     def set_stale(self, feed: Feed, *, stale: bool = True) -> None:
         """No feed goes stale by the clock. A polled one also recovers with its next result."""
-        set_awaited(feed, "the test made it stale" if stale else None)
+        set_not_ready(feed, "the test made it stale" if stale else None)
 
     # Verbs. Each creates the pod first, as pending, or replaces the one that has its name.
 
@@ -174,18 +187,19 @@ class Cluster:
     ) -> dict[str, str | None]:
         """Each node's refusal as kube-scheduler is told it, or None where the pod may go."""
         candidate, names = self._candidate(pod), self._offered(nodes)
-        result = self._verbs.filter(candidate, names, self._cache.slots.of(names))
-        reasons = result.failed_nodes(names) | result.unresolvable_nodes(names)
+        refused = self._engine.filter(candidate, names).refused
+        reasons = {name: str(refusal) for refusal in refused for name in refused[refusal]}
         return self._checked({name: reasons.get(name) for name in names})
 
     def feasible(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> list[str]:
-        return [name for name, reason in self.filter(pod, nodes).items() if reason is None]
+        """The nodes that go back to kube-scheduler: those that pass, cut down by any shortlist."""
+        result = self._engine.filter(self._candidate(pod), self._offered(nodes))
+        return self._checked(list(result.feasible))
 
     def score(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> dict[str, int]:
         """Each node's score from 0 to 10: the weighted mean of the rules', in tenths."""
         candidate, names = self._candidate(pod), self._offered(nodes)
-        with self._cache.without([candidate.uid]):
-            scores = self._engine.scores(candidate, self._cache.slots.of(names)).tolist()
+        scores = self._engine.scores(candidate, names)
         return self._checked(dict(zip(names, scores, strict=True)))
 
     def bind(self, pod: Mapping[str, Any], node: str, *, confirm: bool = True) -> str | None:
@@ -193,10 +207,11 @@ class Cluster:
         candidate = self._candidate(pod)
         if candidate.uid in self._cache.placed:
             raise ValueError(f"pod {candidate.key} is already placed; give each pod its own name")
-        if isinstance(outcome := self._verbs.admit(candidate, node), str):
-            return self._checked(outcome)
+        if isinstance(outcome := self._engine.admit(candidate, node), Refusal):
+            return self._checked(str(outcome))
         if confirm:
-            bound = merged(self._store.objects[key_of(pod)], {"spec": {"nodeName": node}})
+            binding = {"spec": {"nodeName": node}, "metadata": {"annotations": outcome.allocation}}
+            bound = merged(self._store.objects[key_of(pod)], binding)
             self.apply(with_condition(bound, "PodScheduled", True, self._store.timestamp()))
         return self._checked(None)
 
@@ -211,29 +226,38 @@ class Cluster:
 
     def preempt(self, pod: Mapping[str, Any], victims: Mapping[str, Iterable[str]]) -> list[str]:
         """The nodes that would take the pod without their victims, named `[namespace/]name`."""
-        uids = {node: [self._uid(name) for name in names] for node, names in victims.items()}
-        return self._checked(self._verbs.preempt(self._candidate(pod), uids))
+        candidate, kept = self._candidate(pod), []
+        for node, names in victims.items():
+            with self._engine.what_if(without=map(self._uid, names)):
+                if self._engine.check(candidate, node) is None:
+                    kept.append(node)
+        return self._checked(kept)
 
     def explain(self, pod: Mapping[str, Any]) -> dict[str, Any]:
         """Each rule's verdict, figures and score from 0 to 100, as `GET /explain` gives them."""
-        return self._checked(explain(self._engine, self._candidate(pod)))
+        report: dict[str, Any] = msgspec.to_builtins(explain(self._engine, self._candidate(pod)))
+        return self._checked(report)
 
     def figures(self, pod: Mapping[str, Any], node: str) -> str | None:
         """What the only rule's `figures` says."""
         candidate = self._candidate(pod)
-        with self._cache.without([candidate.uid]):
+        with self._engine.as_candidate(candidate, node):
             figures: str | None = self.plugin.figures(candidate, self.nodes[node])
         return figures
 
     def _candidate(self, manifest: Mapping[str, Any]) -> Pod:
         self._feeds.check_gate()
         self.apply(manifest)
-        candidate = decode_pod(msgspec.json.encode(self._store.objects[key_of(manifest)]))
-        if self.strict:
-            try:
-                check_verdicts(self._engine, candidate)
-            finally:  # an exception is the better explanation of a difference
-                self._checked(None)
+        self._cache.follow_clock()
+        candidate = decode_candidate(msgspec.json.encode(self._store.objects[key_of(manifest)]))
+        # An exception is the better explanation of a difference, so it is raised first.
+        if self.strict and (broken := self._checked(self._engine.broken_promise(candidate))):
+            rule, verdict, node, kept, fresh = broken
+            raise BrokenPromiseError(
+                f"{rule.spec.entry.plugin}.{verdict} gives {fresh!r} for pod {candidate.key} on"
+                f" node {node}, but {kept!r} was remembered: it depends on something that its"
+                " shape(), domain() and expires() leave out"
+            )
         return candidate
 
     def _offered(self, nodes: Iterable[str] | None) -> list[str]:
@@ -247,15 +271,7 @@ class Cluster:
     def _change(self, old: Manifest | None, new: Manifest | None) -> None:
         manifest = new or old
         assert manifest is not None
-        handlers: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, Any], None]]] = {
-            "Node": (decode_node, self._cache.on_node),
-            "Pod": (decode_pod, self._cache.on_pod),
-            "Namespace": (decode_metadata, self._cache.on_namespace),
-            "PriorityClass": (decode_metadata, self._cache.on_priority_class),
-        }
-        if manifest["kind"] in handlers:
-            decode, handle = handlers[manifest["kind"]]
-            handle(*(each and decode(msgspec.json.encode(each)) for each in (old, new)))
+        self._tell_cache(old, new)
         if new is None:
             del self._store.objects[key_of(manifest)]
         else:
@@ -263,8 +279,19 @@ class Cluster:
         self._feeds.deliver(manifest, deleted=new is None)
         self._checked(None)
 
+    def _tell_cache(self, old: Manifest | None, new: Manifest | None) -> None:
+        handlers: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, Any], None]]] = {
+            "Node": (decode_node, self._cache.on_node),
+            "Pod": (partial(decode_pod, kept_fields=self._engine.kept_fields), self._cache.on_pod),
+            "Namespace": (decode_metadata, self._cache.on_namespace),
+            "PriorityClass": (decode_metadata, self._cache.on_priority_class),
+        }
+        if (kind := (new or old or {})["kind"]) in handlers:
+            decode, handle = handlers[kind]
+            handle(*(each and decode(msgspec.json.encode(each)) for each in (old, new)))
+
     def _checked(self, result: T) -> T:
-        failures, self._cache.failures = self._cache.failures, []
+        failures, self._failures[:] = list(self._failures), []
         if failures and self.strict:
             raise failures[0]
         return result

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from extender._engine.rule import Rule
-from extender._framework.feeds import Feed, PolledFeed, WatchFeed
+from extender._framework.feeds import Feed, FeedStatus, PolledFeed, WatchFeed
+from extender._framework.plugin import Objects
 from extender.testing._store import Manifest, Store, key_of
 
 _UNPOLLED = "it has no value; call set_feed() or poll()"
@@ -18,49 +19,60 @@ class GateClosedError(Exception):
     """A required feed is not current, so a running extender would not answer."""
 
 
+class _StoredObjects(Objects):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def list(self, api_version: str, plural: str) -> list[Manifest]:
+        return [each for each in self._store.objects.values() if _is_a(each, api_version, plural)]
+
+    async def get(
+        self, api_version: str, plural: str, namespace: str, name: str
+    ) -> Manifest | None:
+        listed = await self.list(api_version, plural)
+        return next((each for each in listed if key_of(each)[1:] == (namespace, name)), None)
+
+
 class Feeds:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rules: Sequence[Rule] = ()
 
     def follow(self, rules: Sequence[Rule]) -> None:
-        new, self._rules = [rule for rule in rules if rule not in self._rules], rules
-        for rule in new:
-            rule.host.plugin._handle.list_objects = self._list_objects
-            for feed in rule.feeds.values():
-                set_awaited(feed, _UNPOLLED if isinstance(feed, PolledFeed) else None)
+        known, self._rules = [rule.host for rule in self._rules], rules
+        for host in (rule.host for rule in rules if rule.host not in known):
+            host.handle.objects = _StoredObjects(self._store)
+            for feed in host.feeds.values():
+                set_not_ready(feed, _UNPOLLED if isinstance(feed, PolledFeed) else None)
                 for manifest in self._store.objects.values():
                     _deliver(feed, manifest, deleted=False)
 
     def deliver(self, manifest: Manifest, *, deleted: bool = False) -> None:
-        for _, feed in self._named():
+        for feed in self._all():
             _deliver(feed, manifest, deleted)
 
     def poll(self) -> None:
-        for _, feed in self._named():
+        for feed in self._all():
             if isinstance(feed, PolledFeed):
                 set_value(feed, asyncio.run(_fetch(feed)))
 
     def check_gate(self) -> None:
-        for name, feed in self._named():
-            if feed.required and (awaited := feed._not_ready_reason()):
-                raise GateClosedError(f"waiting for feed {name}: {awaited}")
-
-    def _named(self) -> Iterator[tuple[str, Feed]]:
         for rule in self._rules:
-            yield from ((f"{rule.name}/{name}", feed) for name, feed in rule.feeds.items())
+            for name, feed in rule.host.feeds.items():
+                if rule.needs(feed) and (reason := feed._status().not_ready_reason):
+                    raise GateClosedError(f"waiting for feed {rule.name}/{name}: {reason}")
 
-    async def _list_objects(self, api_version: str, plural: str) -> list[dict[str, Any]]:
-        return [each for each in self._store.objects.values() if _is_a(each, api_version, plural)]
+    def _all(self) -> Iterator[Feed]:
+        return (feed for rule in self._rules for feed in rule.host.feeds.values())
 
 
-def set_awaited(feed: Feed, awaited: str | None) -> None:
-    feed._not_ready_reason = lambda: awaited
+def set_not_ready(feed: Feed, reason: str | None) -> None:
+    feed._attach(lambda: FeedStatus(reason))
 
 
 def set_value(feed: PolledFeed[Any], value: object) -> None:
     feed._set(value)
-    set_awaited(feed, None)
+    set_not_ready(feed, None)
 
 
 async def _fetch(feed: PolledFeed[Any]) -> object:

@@ -22,8 +22,8 @@ class Store:
             raise LookupError(f"the cluster has no {kind} named {name!r}")
         return found
 
-    def timestamp(self) -> str:
-        return datetime.fromtimestamp(self._now(), UTC).isoformat()
+    def timestamp(self, seconds_ahead: float = 0) -> str:
+        return datetime.fromtimestamp(self._now() + seconds_ahead, UTC).isoformat()
 
     def complete(self, manifest: Mapping[str, Any]) -> Manifest:
         """A copy to store. It inherits what an update cannot change, unless its UID is new."""

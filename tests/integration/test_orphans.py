@@ -92,7 +92,7 @@ def test_node_registration_is_told_in_events_and_a_rejection_is_retried(api, ser
     api.create(node("a", labels={"broken": "yes"}))
     [rejected] = wait_until(lambda: extender.status()["rejected"])
     assert "no inventory for this node" in rejected["error"]
-    wait_for_status(extender, nodes=1, orphans=ORPHAN)
+    wait_for_status(extender, nodes=2, pods=1, orphans=[])
     assert extender.feasible(candidate(), ["a", "old"]) == ["old"]
 
     api.patch("Node", "a", {"metadata": {"labels": {"broken": None}}})

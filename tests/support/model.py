@@ -5,17 +5,15 @@ import json
 
 import msgspec
 
-from extender._cache.cluster import ClusterCache
 from extender._engine.engine import Engine
 from extender._framework.policy import parse_policy
 from extender._framework.registry import load_plugins
-from extender._kube.events import EventRecorder
 from extender._model.metadata import decode_metadata
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
 from extender._plugins import BUILT_IN
-from extender._scheduling.verbs import Verbs
-from extender.sandbox import node, pod
+from extender._telemetry.logs import log
+from extender.testing import node, pod
 from tests.support.scenes import policy_text
 
 NOW = 1_800_000_000.0
@@ -45,21 +43,16 @@ def _parse(text, plugins):
     return parse_policy(text, load_plugins([*BUILT_IN, *plugins]))
 
 
-class Recorder(EventRecorder):
-    def __init__(self):
-        self.recorded = []
-
-    def record(self, subject, severity, reason, message):
-        self.recorded.append((subject.name, reason, message))
-
-
 class World:
-    def __init__(self, rules=(), nodes=(), pods=(), plugins=(), start=True):
+    def __init__(self, rules=(), nodes=(), pods=(), plugins=(), start=True, clock=None):
         self.now = NOW
-        self.events = Recorder()
-        self.cache = ClusterCache(self.events)
-        self.engine = Engine(self.cache, lambda: self.now)
-        self.verbs = Verbs(self.engine, self.events)
+        self.events = []
+        self.engine = Engine(
+            clock.time if clock else lambda: self.now,
+            log=log,
+            on_node_event=lambda node, *event: self.events.append((node.name, *event)),
+        )
+        self.cache = self.engine.cache
         self.engine.apply(make_policy(list(rules), plugins))
         for each in nodes:
             self.cache.on_node(None, each)
@@ -72,8 +65,7 @@ class World:
             self.cache.on_pod(None, each)
 
     def filter(self, pod, names=None):
-        names = names or list(self.cache.nodes)
-        return list(self.verbs.filter(pod, names, self.cache.slots.of(names)).select(names))
+        return list(self.engine.filter(pod, names or list(self.cache.nodes)).feasible)
 
     def scores(self, pod):
         return {name: self.engine.score(pod, each) for name, each in self.cache.nodes.items()}

@@ -11,7 +11,7 @@ def under(plugin, args, nodes, pods=(), **rule):
 
 def reason(world, pod, node="a"):
     refusal = world.engine.check(pod, node)
-    return refusal and refusal.removeprefix("kube-extender rule r: ")
+    return refusal and refusal.text
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def reason(world, pod, node="a"):
         ({"headroom": {"memory": "1Gi"}}, {"memory": "32Gi"}, "insufficient memory"),
         ({"headroom": {"pods": 109}}, {}, "too many pods"),
         ({"headroom": {"cpu": "100%"}}, {"memory": "1Gi"}, None),
-        ({}, {"example.com/gpu": 1}, "insufficient resources"),
+        ({}, {"example.com/unlisted": 1}, None),
         ({"ignoredResources": ["example.com/gpu"]}, {"example.com/gpu": 1}, None),
     ],
 )
@@ -79,7 +79,7 @@ def test_startup_throttle_makes_room_by_the_clock_alone():
 def test_startup_throttle_per_core_rounds_down_to_at_least_one(per_core, cpu, limit):
     world = under("StartupThrottle", {"perCore": per_core}, [make_node("a", cpu=cpu)])
     for index in range(40):
-        world.verbs.admit(make_pod(f"p{index}"), "a")
+        world.engine.admit(make_pod(f"p{index}"), "a")
     assert len(world.cache.reservations) == limit
 
 

@@ -22,7 +22,7 @@ def test_start_up_names_only_the_true_orphans():
         ("Registered node", None),
         ("Adopted orphan pod", "default/lost"),
     ]
-    assert [event[:2] for event in world.events.recorded] == [("z", "NodeAccepted")]
+    assert [event[:2] for event in world.events] == [("z", "NodeAccepted")]
 
 
 def test_nodes_that_come_and_go_during_start_up_are_not_missed():
@@ -69,21 +69,27 @@ class NeedsRack(Plugin):
         node.labels["rack"]
 
 
-def test_a_failed_registration_is_rolled_back_whole_and_retried_at_the_next_update():
+def test_a_failed_hook_costs_only_its_own_rule_and_is_retried_at_the_next_update():
     rules = [{"name": "first", "plugin": "Counting"}, {"name": "racks", "plugin": "NeedsRack"}]
     world = World(rules, pods=[make_pod("p", node="a")], plugins=[Counting, NeedsRack])
     counting, bare = world.engine.rules[0].host.plugin, make_node("a")
     world.cache.on_node(None, bare)
-    assert (counting.known, dict(world.cache.nodes), list(world.cache.orphans)) == (
-        set(),
-        {},
-        ["p"],
-    )
-    assert world.events.recorded == [
+    world.cache.on_node(bare, replace(bare, resource_version="heartbeat"))
+    assert (counting.known, world.cache.orphans) == ({"a", "p"}, {})
+    assert str(world.engine.check(make_pod("q"), "a")).endswith("rule racks: its plugin failed")
+    assert [event for event in world.events if event[1] == "NodeRejected"] == [
         ("a", "NodeRejected", "The extender rejected it: rule racks: KeyError: 'rack'")
     ]
     world.cache.on_node(bare, make_node("a", labels={"rack": "1"}))
-    assert (counting.known, world.cache.orphans, world.cache.rejected) == ({"a", "p"}, {}, {})
+    assert (counting.known, world.engine.rejected_nodes) == ({"a", "p"}, {})
+    assert world.filter(make_pod("q")) == ["a"]
+
+
+def test_a_pod_that_a_restore_has_made_pending_again_counts_nowhere():
+    bound = make_pod("p", node="a")
+    world = World(nodes=[make_node("a")], pods=[bound])
+    world.cache.on_pod(bound, make_pod("p"))
+    assert (list(world.cache.nodes["a"].pods), list(world.cache.pending)) == ([], ["p"])
 
 
 def test_a_heartbeat_does_not_replay_the_node():
@@ -97,7 +103,7 @@ def test_a_heartbeat_does_not_replay_the_node():
 def test_totals_leave_out_draining_nodes_and_orphans():
     nodes = [make_node("a", cpu=4), make_node("old", unschedulable=True)]
     pods = [make_pod(name, node=name, requests={"cpu": "1"}) for name in ("a", "old", "lost")]
-    totals = Totals.of(World(nodes=nodes, pods=pods).cache.nodes.values())
+    totals = Totals.of(World(nodes=nodes, pods=pods).cache)
     assert (totals.nodes, totals.pods) == (1, 1)
     assert (totals.requests["cpu"], totals.allocatable["cpu"]) == (1000, 4000)
     assert [node.name for node in totals.draining] == ["old"]

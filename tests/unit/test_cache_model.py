@@ -9,9 +9,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from msgspec.structs import replace
 
 from extender import Plugin
+from extender._engine.engine import Admitted
 from extender._informer.informer import Informer
 from extender._informer.source import WatchEvent
-from extender._scheduling.verbs import Admitted
 from tests.support.model import NOW, World, make_metadata, make_node, make_pod, make_policy
 
 ZONE = "topology.kubernetes.io/zone"
@@ -133,10 +133,10 @@ def snapshot(world):
             name: ({pod.uid: pod for pod in node.pods}, dict(node.requests), dict(node.limits))
             for name, node in cache.nodes.items()
         },
-        "rejected": set(cache.rejected),
+        "rejected": world.engine.rejected_nodes,
         "orphans": set(cache.orphans),
         "pending": cache.pending,
-        "names with pods": set(cache._registry.residents),
+        "names with pods": set(cache.registry.residents),
         "verdicts": [
             (name, world.engine.check(probe, name), node and world.engine.score(probe, node))
             for probe in PROBES
@@ -223,7 +223,7 @@ class Cluster(RuleBasedStateMachine):
     def reserve(self, pod, node, seen):
         self.create_pod(replace(pod, node_name=""), seen)
         pod = self.pods.truth[pod.key]
-        if isinstance(admitted := self.world.verbs.admit(pod, node), Admitted):
+        if isinstance(admitted := self.world.engine.admit(pod, node), Admitted):
             self.in_flight.append(admitted.reservation)
             self.expected_reservations[pod.uid] = admitted.reservation.pod
 
@@ -240,8 +240,12 @@ class Cluster(RuleBasedStateMachine):
 
     @precondition(lambda self: self.world.cache.placed)
     @rule(node=st.sampled_from(NODES))
-    def review_preemption(self, node):
-        self.world.verbs.preempt(PROBES[0], {node: list(self.world.cache.placed)[:2]})
+    def ask_what_if(self, node):
+        engine = self.world.engine
+        trial = filter(None, [engine.assume(PROBES[1], node)])
+        new = make_node("new", zone="east")
+        with engine.what_if(without=list(engine.cache.placed)[:2], pods=trial, nodes=[new]):
+            engine.filter(PROBES[0], [*NODES, "new"])
 
     @invariant()
     def equals_a_rebuild(self):
@@ -251,7 +255,7 @@ class Cluster(RuleBasedStateMachine):
         for namespace in namespaces:
             rebuilt.cache.on_namespace(None, namespace)
         for pod in self.expected_reservations.values():
-            rebuilt.cache.reserve(pod, pod.node_name, pod.scheduled)
+            rebuilt.cache.reserve(pod)
         list(rebuilt.cache.start())
         assert snapshot(self.world) == snapshot(rebuilt)
 
@@ -271,14 +275,13 @@ class Cluster(RuleBasedStateMachine):
         # Offers differ from call to call, so some verdicts are left to grow old.
         # A long one takes the other way through the memo.
         names = [*NODES, "unknown"][len(self.pods.backlog) % 3 :] * (1, 9)[len(cache.placed) % 2]
-        slots = cache.slots.of(names)
         for probe in PROBES:
-            filtered = engine.filter(probe, slots)
-            reasons = filtered.failed_nodes(names) | filtered.unresolvable_nodes(names)
+            filtered = engine.filter(probe, names)
+            reasons = {name: why for why, refused in filtered.refused.items() for name in refused}
             fresh = {name: engine.check(probe, name) for name in names}
             assert {name: reasons.get(name) for name in names} == fresh
-            assert list(filtered.select(names)) == [name for name in names if not fresh[name]]
-            assert engine.scores(probe, slots).tolist() == [
+            assert list(filtered.feasible) == [name for name in names if not fresh[name]]
+            assert engine.scores(probe, names) == [
                 engine.score(probe, cache.nodes[n]) if n in cache.nodes else 0 for n in names
             ]
 

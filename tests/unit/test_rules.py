@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender import Owner, Plugin
+from extender import Plugin
 from extender._model.reasons import DRAINING_NODE
 from tests.support.model import NOW, World, make_metadata, make_node, make_pod
 
@@ -31,7 +31,7 @@ def test_scores_are_the_weighted_mean_of_the_rules():
     throttle = {"name": "t", "plugin": "StartupThrottle", "weight": 3, "args": {"max": 5}}
     world = a_full_and_b_empty(CAP | {"mode": "prefer"}, throttle)
     assert world.scores(make_pod("new")) == {"a": 6, "b": 10}  # (0 + 3 * 80) / 4
-    assert world.verbs.prioritize(make_pod("new"), world.cache.slots.of("ab")).tolist() == [0, 4]
+    assert world.engine.scores(make_pod("new"), "ab") == [6, 10]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_namespace_matches_until_its_labels_are_known_not_to():
 @pytest.mark.parametrize(
     "fields",
     [
-        {"owner": Owner("DaemonSet", "agent", "1")},
+        {"daemon": True},
         {"priority_class_name": "system-node-critical"},
         {"priority_class_name": "system-cluster-critical"},
         {"priority_class_name": "vital"},
@@ -80,7 +80,7 @@ def test_exempt_pods_are_counted_but_never_refused(fields):
     world.cache.on_node(None, make_node("cordoned", unschedulable=True))
     exempt = make_pod("exempt", fields)
     assert world.filter(exempt, ["a", "b", "cordoned", "unknown"]) == ["a", "b", "cordoned"]
-    world.verbs.admit(exempt, "b")
+    world.engine.admit(exempt, "b")
     assert world.filter(make_pod("ordinary")) == []
 
 
@@ -110,16 +110,16 @@ def test_overdue_pods_are_let_through_one_per_node_at_a_time():
     assert world.filter(first) == []
     world.now = NOW + 600
     assert world.filter(first) == ["a", "b"]
-    assert world.verbs.admit(first, "a").overridden == ["cap (maxWait)"]
+    assert world.engine.admit(first, "a").overridden == world.engine.rules
     assert world.filter(second) == ["b"]
-    assert world.verbs.admit(second, "a") == "kube-extender rule cap: the group is at its cap"
+    assert str(world.engine.admit(second, "a")) == "kube-extender rule cap: the group is at its cap"
     world.now += 30
     assert world.filter(second) == ["a", "b"]
 
 
 def test_a_reserved_pod_never_counts_against_itself():
     world, pod = a_full_and_b_empty(CAP), make_pod("new")
-    world.verbs.admit(pod, "b")
+    world.engine.admit(pod, "b")
     assert world.filter(pod) == ["b"]
     assert world.filter(make_pod("another")) == []
 
@@ -134,7 +134,7 @@ class Chatty(Plugin):
 
 def test_a_reason_that_keeps_changing_is_eventually_held_constant():
     world = World([{"name": "c", "plugin": "Chatty"}], [make_node("a")], plugins=[Chatty])
-    reasons = [world.engine.check(make_pod("p"), "a") for _ in range(300)]
+    reasons = [str(world.engine.check(make_pod("p"), "a")) for _ in range(300)]
     assert set(reasons[255:]) == {"kube-extender rule c: refused"}
 
 
@@ -144,8 +144,13 @@ def test_an_unchanged_node_is_not_judged_again():
             return ()
 
     world = a_full_and_b_empty({"name": "s", "plugin": "Shaped"}, plugins=[Shaped])
-    plugin, slots = world.engine.rules[0].host.plugin, world.cache.slots.of("ab")
-    world.engine.filter(make_pod("p"), slots)
+    plugin = world.engine.rules[0].host.plugin
+    world.filter(make_pod("p"))
     world.add(make_pod("q", node="b"))
-    world.engine.filter(make_pod("r"), slots)
+    world.filter(make_pod("r"))
     assert plugin.calls == 3
+
+    with world.engine.what_if(without=["old"], pods=[make_pod("trial", node="b")]):
+        assert [len(node.pods) for node in world.cache.nodes.values()] == [0, 2]
+    world.filter(make_pod("s"))
+    assert plugin.calls == 3, "a what-if leaves no trace"

@@ -1,15 +1,24 @@
+"""The waker, in virtual time."""
+
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
 from extender import Plugin
 from extender._kube.errors import ApiError
+from extender._scheduling.attempts import Attempts
+from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.waker import Waker
+from tests.support.clock import VirtualClock
 from tests.support.model import NOW, World, make_node, make_pod
 
 
 @pytest.fixture(autouse=True)
-def no_time_limit_on_trials(monkeypatch):
-    monkeypatch.setattr("extender._scheduling.waiting.waker._MAX_TRIAL", 3600)
+async def stop_wakers():
+    yield
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        task.cancel()
 
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}
@@ -21,22 +30,34 @@ class Line(World):
 
     def __init__(self, *waiting, rule=CAP, plugins=()):
         self.occupant = make_pod("occupant", node="a")
-        super().__init__([rule], [make_node("a")], [self.occupant], plugins)
-        self.waker, self.touched = Waker(self.verbs, self), []
+        self.clock, self.touched = VirtualClock(NOW), []
+        super().__init__([rule], [make_node("a")], [self.occupant], plugins, clock=self.clock)
+        self.attempts = Attempts(self.clock)
+        self.waiting = WaitingPods(self.engine, self.attempts)
+        waker = Waker(self.engine, self.waiting, self, self.clock)
+        self.running = asyncio.create_task(waker.run(lambda: True, lambda: False))
         for pod in waiting:
-            assert self.filter(pod) == []
+            self.refuse(pod)
             self.add(replace(pod, scheduling_message=BLAME))
 
+    def refuse(self, pod, offered=("a",)):
+        assert self.filter(pod, offered) == []
+        self.attempts.note_scheduler(pod)
+        self.waiting.add(pod, offered)
+
     async def touch(self, pod, annotation):
+        if pod.name == "slow":
+            await self.clock.sleep(30)
         if pod.name == "unpatchable":
             raise ApiError("denied by a webhook", 400)
         self.touched.append(pod.name)
         return pod
 
     async def woken_after(self, seconds=0.5):
-        self.now, self.touched = self.now + seconds, []
-        await self.waker.wake(lambda: True)
-        assert not self.cache.reservations
+        self.touched = []
+        await self.clock.advance(seconds)
+        assert not self.running.done()
+        assert len(self.cache.registry.pods) == len(self.cache.placed), "no trial is left"
         return self.touched
 
     def make_room(self):
@@ -64,7 +85,7 @@ async def test_room_on_a_node_that_was_not_offered_wakes_nobody():
 
 async def test_a_node_that_kube_scheduler_knew_first_wakes_the_pod_when_we_learn_of_it():
     line, pod = Line(), make_pod("p")
-    assert line.filter(pod, ["a", "new"]) == []
+    line.refuse(pod, ["a", "new"])
     line.cache.on_node(None, make_node("new"))
     assert await line.woken_after() == ["p"]
 
@@ -94,7 +115,7 @@ async def test_a_pod_that_is_deleted_or_bound_stops_waiting():
     line.cache.on_pod(bound, replace(bound, node_name="elsewhere"))
     line.make_room()
     assert await line.woken_after() == []
-    assert line.verbs.waiting.by_uid == {}
+    assert line.waiting.by_uid == {}
 
 
 async def test_a_pod_that_cannot_be_patched_does_not_strand_those_behind_it():
@@ -121,3 +142,23 @@ async def test_a_second_profiles_pods_are_woken_after_those_of_the_known_one():
     line.make_room()
     assert await line.woken_after() == ["p0"]
     assert await line.woken_after(4) == ["other"]
+
+
+async def test_a_node_that_replaces_an_offered_one_was_not_offered():
+    line = Line(*aged(1))
+    line.cache.on_node(make_node("a"), None)
+    line.cache.on_node(None, make_node("newcomer"))
+    assert await line.woken_after(2) == []
+
+
+async def test_an_offered_node_stays_offered_through_an_update():
+    line = Line(*aged(1))
+    line.cache.on_node(make_node("a"), make_node("a", labels={"new": "label"}))
+    line.make_room()
+    assert await line.woken_after() == ["p0"]
+
+
+async def test_a_patch_that_hangs_on_a_webhook_delays_no_other_pod():
+    line = Line(make_pod("slow", {"priority": 1}), *aged(1))
+    line.make_room()
+    assert await line.woken_after(5) == ["p0"]

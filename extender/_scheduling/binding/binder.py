@@ -3,21 +3,25 @@
 kube-scheduler filters the next pod before the last is bound, so only this second check holds a cap.
 """
 
-import time
 from typing import Literal, NamedTuple
 
-from extender._cache.cluster import Reservation
-from extender._clock import SYSTEM_CLOCK
+from msgspec.structs import replace
+
+from extender._cache.placements import Reservation
+from extender._clock import Clock
+from extender._engine.engine import Admitted, Engine
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
-from extender._model.reasons import SIGNATURE
+from extender._model.reasons import SIGNATURE, Refusal
+from extender._scheduling.attempts import Attempts
+from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.binding.pre_bind import PreBind, PreBindError
 from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.binding.settler import Settler
-from extender._scheduling.gate import Gate
+from extender._scheduling.gate import Gate, NotReadyError, Stall
 from extender._scheduling.pods import PodClient
-from extender._scheduling.verbs import Verbs
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 
@@ -34,22 +38,40 @@ class Binding(NamedTuple):
 
 class _BindError(Exception):
     def __init__(
-        self, result: Literal["refused", "not_ready", "failed", "unknown"], message: str
+        self, result: Literal["refused", "not_ready", "failed", "unknown"], cause: object
     ) -> None:
-        super().__init__(message)
+        super().__init__(str(cause))
         self.result = result
+
+
+class _PodChangedError(Exception):
+    """Its labels may be new, so it must be judged again."""
+
+    def __init__(self, current: Pod) -> None:
+        self.current = current
 
 
 class Binder:
     def __init__(
-        self, verbs: Verbs, pods: PodClient, gate: Gate, permit: BindPermit, sync_timeout: float
+        self,
+        *,
+        engine: Engine,
+        pods: PodClient,
+        gate: Gate,
+        permit: BindPermit,
+        attempts: Attempts,
+        audit: AuditTally,
+        clock: Clock,
+        sync_timeout: float,
     ) -> None:
-        self.settler = Settler(verbs.engine.cache, pods)
+        self.settler = Settler(engine.cache, pods)
         self.previous_bind = PreviousBindWait()
-        self._verbs, self._cache = verbs, verbs.engine.cache
-        self._pods, self._gate, self._permit = pods, gate, permit
-        self._sync_timeout = sync_timeout
-        self._in_flight = 0
+        self.stall = Stall(clock)
+        self._engine, self._cache, self._pods = engine, engine.cache, pods
+        self._gate, self._permit, self._attempts, self._audit = gate, permit, attempts, audit
+        self._clock, self._sync_timeout = clock, sync_timeout
+        self._pre_bind = PreBind(engine, clock)
+        self._in_flight: set[str] = set()  # UIDs
         self._stopping = False
         self._failures = LogThrottle(interval=60)
         for result in _RESULTS:  # a series must exist at 0 for rate() to see its first increase
@@ -57,28 +79,35 @@ class Binder:
 
     def is_settled(self) -> bool:
         """Whether every Binding that we sent is known to be stored, or never to be."""
-        return not self._in_flight and not self.settler.has_doubts()
+        return not (self._in_flight or self.settler.has_doubts() or self._pre_bind.is_undoing())
 
     def stop(self) -> None:
         self._stopping = True
 
     async def bind(self, binding: Binding) -> str | None:
         """Returns the error, or None if the pod is bound to the node."""
-        key, started = f"{binding.namespace}/{binding.name}", time.monotonic()
-        passed = self._verbs.passed.get(binding.uid)
+        key, started = f"{binding.namespace}/{binding.name}", self._clock.monotonic()
+        passed = self._attempts.passed(binding.uid)
+        self._attempts.note_chosen(binding.uid, binding.node)
         try:
-            overridden = await self._bind(binding, passed.pod if passed else None)
-        except _BindError as error:
+            admitted = await self._bind(binding, passed.pod if passed else None)
+        except (_BindError, NotReadyError) as error:
+            result = error.result if isinstance(error, _BindError) else "not_ready"
             self.previous_bind.note_bind(binding.uid)
-            metrics.BIND_ATTEMPTS.labels(error.result).inc()
-            if error.result == "refused":
+            metrics.BIND_ATTEMPTS.labels(result).inc()
+            if result == "refused":
                 self.previous_bind.note_refusal()
                 log.info("Refused bind", pod=key, node=binding.node, reason=str(error))
             elif self._failures.should_log(binding.uid, str(error)):
                 log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
             return str(error)
-        self._verbs.passed.pop(binding.uid, None)
+        self._attempts.note_bound(binding.uid)
         metrics.BIND_ATTEMPTS.labels("bound").inc()
+        overridden = admitted.overridden if admitted else []
+        if admitted:
+            no_node = passed.no_node if passed else ()
+            self._audit.note_bind(admitted.reservation.pod, overridden, no_node)
+        despite = (f"{r.name} ({'maxWait' if r.mode == 'enforce' else r.mode})" for r in overridden)
         log.info(
             "Bound pod",
             pod=key,
@@ -86,32 +115,37 @@ class Binder:
             feasible=passed and passed.feasible,
             reasons=passed and passed.reasons,
             earlierRefusals=(passed and passed.refusals) or None,
-            despite=", ".join(overridden) or None,
-            duration=format_duration(time.monotonic() - started),
+            despite=", ".join(despite) or None,
+            duration=format_duration(self._clock.monotonic() - started),
         )
         return None
 
-    async def _bind(self, binding: Binding, remembered: Pod | None) -> list[str]:
-        deadline = time.monotonic() + self._sync_timeout
-        await self._pass_gate(deadline)  # before the read, so that a closed gate is what we report
+    async def _bind(self, binding: Binding, remembered: Pod | None) -> Admitted | None:
+        """None means that it was there already."""
+        await self._gate.wait(self._sync_timeout)  # first, so that a closed gate is what we report
         pod = await self._find(binding, remembered)
-        self._verbs.note_scheduler(pod)
+        self._attempts.note_scheduler(pod)
         for _ in range(_MAX_CONFLICTS):
-            await self._await_permit(deadline)
+            await self._await_turn(pod)
             # No await from here to the reservation.
-            if pod.uid in self._cache.reservations:
+            if pod.uid in self._cache.reservations or pod.uid in self._in_flight:
                 raise _BindError("failed", f"{SIGNATURE} is still settling an earlier bind")
             pod = self._cache.placed.get(pod.uid, pod)
             if pod.node_name == binding.node:
-                return []
+                return None
             _require_unbound(pod)
-            admitted = self._verbs.admit(pod, binding.node)
+            admitted = self._engine.admit(pod, binding.node)
             self.previous_bind.note_bind(pod.uid)
-            if isinstance(admitted, str):
+            if isinstance(admitted, Refusal):
                 raise _BindError("refused", admitted)
-            if (updated := await self._create_binding(admitted.reservation)) is None:
-                return admitted.overridden
-            pod = updated  # its labels may be new, so it is judged again
+            self._in_flight.add(binding.uid)
+            try:
+                await self._commit(pod, admitted)
+                return admitted
+            except _PodChangedError as changed:
+                pod = changed.current
+            finally:
+                self._in_flight.remove(binding.uid)
         raise _BindError("failed", "the pod kept changing while it was being bound")
 
     async def _find(self, binding: Binding, remembered: Pod | None) -> Pod:
@@ -123,59 +157,98 @@ class Binder:
         try:
             pod = await self._pods.read(binding.namespace, binding.name, binding.uid)
         except ApiError as error:
-            raise _BindError("failed", str(error)) from error
+            raise _BindError("failed", error) from error
         if pod is None:
             raise _BindError("failed", "the pod no longer exists")
         return pod
 
-    async def _pass_gate(self, deadline: float) -> None:
-        if not self._gate.is_open():
-            self._gate.note_held_request()
-            if not await SYSTEM_CLOCK.until(self._gate.is_open, deadline - time.monotonic()):
-                raise _BindError("not_ready", self._gate.error())
-
-    async def _await_permit(self, deadline: float) -> None:
+    async def _await_turn(self, pod: Pod) -> None:
         def ready() -> bool:
-            if self._stopping:
-                raise _BindError("not_ready", f"{SIGNATURE} is shutting down")
-            if not self._gate.is_open():
-                return False
-            self._permit.note_call()
-            return self._permit.not_ready_reason() is None
+            return self._may_bind() and not self._pre_bind.is_undoing(pod.uid)
 
-        if not await SYSTEM_CLOCK.until(ready, deadline - time.monotonic()):
-            lease = f"{SIGNATURE} is not ready: waiting for {self._permit.not_ready_reason()}"
-            raise _BindError("not_ready", lease if self._gate.is_open() else self._gate.error())
+        if not await self._clock.until(ready, self._sync_timeout):
+            raise self._not_ready()
 
-    async def _create_binding(self, reservation: Reservation) -> Pod | None:
-        """Returns None if the pod is bound there, or the pod as it is now if it has changed."""
-        pod, bound = reservation.pod, False
-        self._in_flight += 1
+    def _may_bind(self) -> bool:
+        if self._stopping:
+            raise _BindError("not_ready", f"{SIGNATURE} is shutting down")
+        if not self._gate.is_open():
+            return False
+        self._permit.note_call()
+        if self._permit.not_ready_reason():
+            self.stall.note_held_request()
+            return False
+        self.stall.end()
+        return True
+
+    def _not_ready(self) -> NotReadyError:
+        if not self._gate.is_open():
+            return self._gate.error()
+        return NotReadyError(self._permit.not_ready_reason() or "an earlier bind to be undone")
+
+    async def _commit(self, pod: Pod, admitted: Admitted) -> None:
+        reservation, term = admitted.reservation, self._permit.term
+        if not (hosts := self._pre_bind.hosts_for(pod, reservation.pod.node_name)):
+            await self._create_binding(admitted)
+            return
+        sent = False
+        try:
+            whole = replace(reservation.pod, spec=pod.spec)
+            async with self._pre_bind.steps(hosts, whole, reservation) as labels:
+                await self._label(reservation, labels)
+                # That took time, in which a peer may have bound pods that our check did not see.
+                if self._permit.not_ready_reason() or self._permit.term != term:
+                    raise NotReadyError("the binder Lease")
+                sent = True
+                await self._create_binding(admitted)
+        except (PreBindError, ApiError) as error:
+            raise _BindError("failed", error) from error
+        finally:
+            if not sent:
+                self._cache.release(reservation)
+
+    async def _label(self, reservation: Reservation, labels: dict[str, str]) -> None:
+        """A Binding's own labels reach the pod only on some clusters."""
+        pod = reservation.pod
+        if labels.items() <= pod.labels.items():
+            return
+        try:
+            labelled = await self._pods.annotate(pod, labels=labels, if_unchanged=True)
+        except ApiError as error:
+            if error.status == 409 and (current := await self._read(pod)):
+                raise _PodChangedError(current) from error
+            raise
+        if labelled is None:
+            raise _BindError("failed", "the pod no longer exists")
+        reservation.pod = replace(pod, resource_version=labelled.resource_version)
+
+    async def _create_binding(self, admitted: Admitted) -> None:
+        reservation, bound = admitted.reservation, False
+        pod = reservation.pod
         try:
             try:
-                await self._pods.bind(pod)
+                await self._pods.bind(pod, admitted.allocation)
             except ApiError as error:
                 if error.status != 409:
                     if error.refused:
                         self._cache.release(reservation)
                     raise
                 # Ours was refused, but the reason may be that the pod is already bound here.
-                current = await self._pods.read(pod.namespace, pod.name, pod.uid)
+                current = await self._read(pod)
                 if current is None or current.node_name != pod.node_name:
                     self._cache.release(reservation)
                     if current is None or current.resource_version == pod.resource_version:
                         raise
-                    return current
+                    raise _PodChangedError(current) from error
             bound = True
-            return None
         except ApiError as error:
-            result: Literal["unknown", "failed"] = "failed"
-            if self._cache.is_reserved(reservation):
-                result = "unknown"
-            raise _BindError(result, str(error)) from error
+            in_doubt = self._cache.is_reserved(reservation)
+            raise _BindError("unknown" if in_doubt else "failed", error) from error
         finally:
-            self._in_flight -= 1
             self.settler.follow(reservation, bound=bound)
+
+    async def _read(self, pod: Pod) -> Pod | None:
+        return await self._pods.read(pod.namespace, pod.name, pod.uid)
 
 
 def _require_unbound(pod: Pod) -> None:

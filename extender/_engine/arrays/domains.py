@@ -1,0 +1,83 @@
+"""Groups a rule's nodes into domains, and notes when each domain last changed."""
+
+from collections.abc import Hashable
+from itertools import count
+
+import numpy as np
+
+from extender._engine.arrays.slots import Indexes, NodeSlots, Numbering, grown
+from extender._model.node import Node
+
+
+class Domains:
+    """Domain 0 holds the nodes that the rule does not govern."""
+
+    def __init__(self, slots: NodeSlots) -> None:
+        self.by_node: dict[str, int] = {}
+        self.members: dict[int, dict[str, Node]] = {}
+        self.generations = np.zeros(1, np.int64)  # of each domain; no value comes twice
+        self._slots = slots
+        self._by_slot = np.zeros(1, np.intp)
+        self._numbering: Numbering[Hashable] = Numbering()
+        self._keys: dict[int, Hashable] = {}
+        self._apart_from: dict[str, Hashable] = {}
+        self._serial = count(1)
+        self._checkpoints: list[dict[int, int]] = []
+
+    def enter(self, node: Node, key: Hashable, *, apart: bool) -> None:
+        """A node that is `apart` gets verdicts of its own, but its pods still affect the rest."""
+        if apart:
+            self._apart_from[node.name], key = key, object()
+        domain = self.by_node[node.name] = self._numbering.add(key)
+        self._keys[domain] = key
+        self.members.setdefault(domain, {})[node.name] = node
+        self.generations = grown(self.generations, domain + 1)
+        self._covering_all_slots()[self._slots.by_name[node.name]] = domain
+        self.touch(node.name)
+
+    def leave(self, node: Node) -> None:
+        self.touch(node.name)
+        domain = self.by_node.pop(node.name)
+        self._apart_from.pop(node.name, None)
+        self._covering_all_slots()[self._slots.by_name[node.name]] = 0
+        del self.members[domain][node.name]
+        if not self.members[domain]:
+            del self.members[domain]
+            self._numbering.remove(self._keys.pop(domain))
+
+    def of(self, slots: Indexes) -> Indexes:
+        return self._covering_all_slots().take(slots)
+
+    def sample(self, domain: int) -> Node | None:
+        return next(reversed(self.members[domain].values())) if domain in self.members else None
+
+    def touch(self, node_name: str) -> None:
+        self._outdate(self.by_node[node_name])
+        if node_name in self._apart_from:
+            self._outdate(self._numbering.numbers.get(self._apart_from[node_name], 0))
+
+    def touch_all(self) -> None:
+        self.generations[1:] = next(self._serial)
+        self.abandon_checkpoints()
+
+    def abandon_checkpoints(self) -> None:
+        for saved in self._checkpoints:
+            saved.clear()
+
+    def checkpoint(self) -> None:
+        self._checkpoints.append({})
+
+    def roll_back(self) -> None:
+        """All changes since the checkpoint are undone, so what was remembered then holds again."""
+        for domain, generation in self._checkpoints.pop().items():
+            self.generations[domain] = generation
+
+    def _outdate(self, domain: int) -> None:
+        if domain:
+            if self._checkpoints:
+                self._checkpoints[-1].setdefault(domain, self.generations.item(domain))
+            self.generations[domain] = next(self._serial)
+
+    def _covering_all_slots(self) -> Indexes:
+        self._by_slot = grown(self._by_slot, len(self._slots.in_service))
+        return self._by_slot

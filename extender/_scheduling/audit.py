@@ -1,0 +1,68 @@
+"""Tallies what each rule in audit would have done, for the decision to enforce it."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from extender._engine.engine import Engine
+from extender._engine.rule import Rule
+from extender._model import reports
+from extender._model.pod import Pod
+from extender._telemetry import metrics
+
+_MAX_WORKLOADS, _SHOWN = 1000, 10
+_VERDICTS = ("pass", "would_refuse", "no_node")
+
+
+@dataclass
+class _Tally:
+    since: float
+    verdicts: Counter[str] = field(default_factory=Counter)
+    workloads: Counter[str] = field(default_factory=Counter)
+
+
+class AuditTally:
+    """An edit of a rule starts its tally again."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._tallies: dict[Rule, _Tally] = {}
+
+    def follow_policy(self) -> None:
+        audited = [rule for rule in self._engine.rules if rule.mode == "audit"]
+        self._tallies = {r: self._tallies.get(r) or _Tally(self._engine.now()) for r in audited}
+        for rule in audited:  # a series must exist at 0 for rate() to see its first increase
+            for verdict in _VERDICTS:
+                metrics.AUDIT_BINDS.labels(rule.name, verdict)
+
+    def note_bind(self, pod: Pod, objecting: Collection[Rule], no_node: Collection[str]) -> None:
+        for rule in self._engine.rules_for(pod, "audit") if self._tallies else ():
+            verdict, tally = "pass", self._tallies[rule]
+            if rule in objecting:
+                verdict = "no_node" if rule.name in no_node else "would_refuse"
+                tally.workloads[_workload(pod)] += 1
+                if len(tally.workloads) > _MAX_WORKLOADS:
+                    tally.workloads = Counter(
+                        dict(tally.workloads.most_common(_MAX_WORKLOADS // 2))
+                    )
+            tally.verdicts[verdict] += 1
+            metrics.AUDIT_BINDS.labels(rule.name, verdict).inc()
+
+    def report(self, rule: Rule) -> reports.Audit | None:
+        if (tally := self._tallies.get(rule)) is None:
+            return None
+        return reports.Audit(
+            seconds=round(self._engine.now() - tally.since),
+            binds=tally.verdicts.total(),
+            would_refuse=tally.verdicts["would_refuse"] + tally.verdicts["no_node"],
+            no_node=tally.verdicts["no_node"],
+            workloads=dict(tally.workloads.most_common(_SHOWN)),
+        )
+
+
+def _workload(pod: Pod) -> str:
+    kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
+    revision = pod.labels.get("pod-template-hash")
+    if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
+        kind, name = "Deployment", name.removesuffix(f"-{revision}")
+    return f"{kind} {pod.namespace}/{name}"[:400]

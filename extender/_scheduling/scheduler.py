@@ -1,0 +1,97 @@
+"""The verbs. Each waits for whatever it needs, and then decides without another await."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from extender._engine.engine import Engine, Filtered
+from extender._model.pod import Pod
+from extender._scheduling.attempts import Attempts, Passed
+from extender._scheduling.binding.binder import Binder, Binding
+from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.gate import Gate
+from extender._scheduling.journal import Journal, by_rule, summarize
+from extender._scheduling.waiting.queue import WaitingPods
+from extender._telemetry.logs import LogThrottle, log
+
+
+@dataclass
+class Victims:
+    uids: list[str]
+    budget_violations: int = 0
+
+
+@dataclass(kw_only=True)
+class Scheduler:
+    """All but `bind` raise NotReadyError if the gate stays closed."""
+
+    engine: Engine
+    gate: Gate
+    permit: BindPermit
+    binder: Binder
+    attempts: Attempts
+    waiting: WaitingPods
+    journal: Journal
+    sync_timeout: float
+    _held: LogThrottle = field(default_factory=lambda: LogThrottle(interval=60))
+
+    async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
+        previous_bind = self.binder.previous_bind
+        await previous_bind.wait(pod.uid)
+        await self._pass_gate("filter", pod)
+        self.permit.note_call()
+        self.attempts.note_scheduler(pod)
+        result = self.engine.filter(pod, names, self.attempts.note_return(pod.uid))
+        self.journal.filtered(pod, result)
+        if any(refusal.rule for refusal in result.refused):
+            previous_bind.note_refusal()
+        if result.feasible:
+            previous_bind.expect_bind(pod.uid)
+            self._note_passed(pod, len(names), result)
+        elif names:
+            self.attempts.note_refused(pod.uid)
+            self.journal.refused(pod, result, self.waiting.add(pod, names).refusals)
+        return result
+
+    async def prioritize(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
+        """Scores with the lowest moved to 0 and left out, which ranks alike in fewer bytes."""
+        await self._pass_gate("prioritize", pod)
+        scores = self.engine.scores(pod, names)
+        lowest, highest = min(scores, default=10), max(scores, default=0)
+        log.debug("Scored pod", pod=pod.key, nodes=len(names), lowest=lowest, highest=highest)
+        if lowest >= highest:
+            return {}
+        return {name: s - lowest for name, s in zip(names, scores, strict=True) if s > lowest}
+
+    async def bind(self, binding: Binding) -> str | None:
+        """Returns the error, or None if the pod is bound to the node."""
+        return await self.binder.bind(binding)
+
+    async def preempt(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
+        await self._pass_gate("preempt", pod)
+        kept = {}
+        for node, victims in proposed.items():
+            with self.engine.what_if(without=victims.uids):
+                if self.engine.check(pod, node) is None:
+                    kept[node] = victims
+        log.info("Reviewed preemption", pod=pod.key, nodes=f"{len(kept)} of {len(proposed)}")
+        return kept
+
+    async def _pass_gate(self, verb: str, pod: Pod) -> None:
+        if self.gate.is_open():
+            return
+        if self._held.should_log(pod.uid):
+            waiting_for = self.gate.progress()
+            log.info("Held request at the gate", verb=verb, pod=pod.key, waitingFor=waiting_for)
+        await self.gate.wait(self.sync_timeout)
+
+    def _note_passed(self, pod: Pod, offered: int, result: Filtered) -> None:
+        waiter, audited = self.waiting.remove(pod.uid), by_rule(result.audited)
+        passed = Passed(
+            pod,
+            feasible=f"{result.passed} of {offered}",
+            reasons=summarize(result.refused) or None,
+            refusals=waiter.refusals if waiter else 0,
+            no_node=frozenset(rule for rule in audited if len(audited[rule]) == result.passed),
+        )
+        self.attempts.note_passed(passed, result.shortlist)
+        log.debug("Filtered pod", pod=pod.key, feasible=passed.feasible, reasons=passed.reasons)

@@ -1,0 +1,32 @@
+"""The body of /explain: the engine's verdicts, and what else keeps the pod waiting."""
+
+from extender._app import Extender
+from extender._engine.explain import explain
+from extender._kube.resource import PODS
+from extender._model.pod import Pod, decode_candidate
+from extender._model.reports import Explanation
+from extender._plugins import BUILT_IN
+
+
+async def candidate(extender: Extender, pod: Pod) -> Pod:
+    """The pod with its whole spec, which the cache does not keep once it is bound."""
+    rules = extender.engine.rules
+    if not pod.node_name or all(r.spec.plugin in BUILT_IN and not r.allocates for r in rules):
+        return pod  # it has its spec, or none of these plugins reads it
+    body = await extender.client.get(PODS, pod.namespace, pod.name)
+    return decode_candidate(body) if body else pod
+
+
+def explanation(extender: Extender, pod: Pod) -> Explanation:
+    report, schedulers = explain(extender.engine, pod), extender.attempts.schedulers
+    report.plan_version = extender.plan.version
+    report.other_scheduler = pod.scheduler_name not in schedulers if schedulers else None
+    if extender.stalled_for:
+        awaited = extender.permit.not_ready_reason()
+        report.bind_blocker = extender.permit.error or f"It is waiting for {awaited}."
+    if waiter := extender.waiting.by_uid.get(pod.uid):
+        report.offered = sorted(extender.engine.unpack(waiter.offer)) if waiter.offer else None
+        report.vetoed = bool(waiter.vetoed)
+        report.wake_error = waiter.wake_error
+        report.notes = list(waiter.notes.values())
+    return report
