@@ -1,11 +1,13 @@
 """Prefers the nodes with the least measured load, and can refuse those above a threshold."""
 
+import logging
 import math
 from collections.abc import Hashable
 
 from extender import Args, Duration, Node, Plugin, Pod, PolledFeed, format_amount
 from extender._plugins.load_samples import (
     Prometheus,
+    Reading,
     Resource,
     Sample,
     Samples,
@@ -16,6 +18,8 @@ from extender._plugins.portion import Portion
 
 # What kube-scheduler's scoring assumes of a container without requests.
 _DEFAULT_ESTIMATE: dict[Resource, int] = {"cpu": 100, "memory": 200 * 2**20}
+
+_log = logging.getLogger("LoadAware")
 
 
 class LoadAwareArgs(Args):
@@ -36,6 +40,8 @@ class LoadAware(Plugin[LoadAwareArgs]):
     def __init__(self, args: LoadAwareArgs) -> None:
         super().__init__(args)
         self._resources = list(args.prometheus.queries if args.prometheus else _DEFAULT_ESTIMATE)
+        self._known: Samples = {}
+        self._problems: set[str] = set()
         self.samples = PolledFeed(
             self._fetch, every=args.interval, max_age=args.max_sample_age, required=False
         )
@@ -67,13 +73,27 @@ class LoadAware(Plugin[LoadAwareArgs]):
         return min((s.time + self.args.max_sample_age for s in samples), default=math.inf)
 
     async def _fetch(self) -> Samples:
-        if self.args.prometheus:
-            samples = await from_prometheus(self.args.prometheus, self.args.max_sample_age)
-        else:
-            samples = from_node_metrics(await self.list_objects("metrics.k8s.io/v1beta1", "nodes"))
-        # A clock that runs ahead would make its samples seem to show the pods that came later.
+        """Each node's newest good sample, so that one bad answer does not make it seem idle."""
+        samples, problems = await self._read()
+        if problems and not samples:
+            raise ValueError("; ".join(sorted(problems)))
+        for problem in problems - self._problems:
+            _log.warning("Skipped part of a load source's answer: %s", problem)
+        self._problems = problems
         now = self.now()
-        return {key: each._replace(time=min(each.time, now)) for key, each in samples.items()}
+        oldest = now - self.args.max_sample_age
+        known = {key: each for key, each in self._known.items() if each.time > oldest}
+        for key, each in samples.items():
+            if key not in known or each.time >= known[key].time:
+                # A clock that runs ahead would make it seem to show the pods that came later.
+                known[key] = each._replace(time=min(each.time, now))
+        self._known = known
+        return known
+
+    async def _read(self) -> Reading:
+        if self.args.prometheus:
+            return await from_prometheus(self.args.prometheus, self.args.max_sample_age)
+        return from_node_metrics(await self.list_objects("metrics.k8s.io/v1beta1", "nodes"))
 
     def _sample(self, resource: str, node: Node) -> Sample | None:
         sample = self.samples.value.get((node.name, resource))

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import threading
 import time
 from datetime import UTC, datetime
@@ -82,6 +83,11 @@ def load_rule(prometheus, query, **source):
     return [{"name": "load", "plugin": "LoadAware", "args": args}]
 
 
+async def usage_from(source):
+    reading = await from_prometheus(source, 120)
+    return {key: sample.usage for key, sample in reading.samples.items()}
+
+
 def test_pods_follow_the_load_in_prometheus(sandbox, api, serve, prometheus, series):
     series |= {'busy{node="a"}': 0.95, 'busy{node="b"}': 0.1, 'busy{node="c"}': 0.7}
     wait_for_series(prometheus, "busy", 3)
@@ -118,8 +124,39 @@ async def test_a_node_has_its_highest_series_and_no_sample_for_nan(prometheus, s
     series['core{host="b"}'] = "NaN"
     wait_for_series(prometheus, "core", 5)
     source = Prometheus(prometheus.url + "/", {"cpu": "core", "memory": "core / 2"}, "host")
-    usage = {key: sample.usage for key, sample in (await from_prometheus(source, 60)).items()}
-    assert usage == {("a", "cpu"): 0.6, ("a", "memory"): 0.3}
+    assert await usage_from(source) == {("a", "cpu"): 0.6, ("a", "memory"): 0.3}
+
+
+async def test_odd_series_and_a_failing_query_leave_the_rest(prometheus, series):
+    series |= {'odd{node="a"}': 0.97, 'odd{pool="x"}': 0.5, 'odd{node="idle"}': -0.01}
+    series |= {'odd{node="low"}': -40, 'odd{node="high"}': 1e300, 'odd{node="inf"}': "+Inf"}
+    wait_for_series(prometheus, "odd", 6)
+    source = Prometheus(prometheus.url, {"cpu": "odd", "memory": "sum("})
+    assert await usage_from(source) == {("a", "cpu"): 0.97, ("idle", "cpu"): 0}
+
+
+def test_a_busy_node_stays_refused_through_a_blank_and_an_odd_answer(
+    api, serve, prometheus, series
+):
+    series['gaps{node="a"}'] = 0.97
+    wait_for_series(prometheus, "gaps", 1)
+    api.create_all(node(name) for name in "abc")
+    extender = serve(policy=load_rule(prometheus, "gaps"))
+    extender.wait_for_log("Polled feed")
+
+    del series['gaps{node="a"}']
+    wait_for_series(prometheus, "gaps", 0)
+    series |= {'gaps{node="b"}': 0.97, "gaps": 0.5}
+
+    extender.wait_for_log("has no label 'node'")
+    wait_until(lambda: extender.feasible(candidate(), "abc") == ["c"])
+
+
+async def test_a_query_that_hangs_is_given_up_before_the_samples_age_out():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        source = Prometheus(f"http://127.0.0.1:{silent.getsockname()[1]}", {"cpu": "up"})
+        reading = await from_prometheus(source, max_age=0.4)
+    assert reading == ({}, {"Prometheus did not answer the cpu query in time"})
 
 
 async def test_the_documented_queries_read_node_exporters_series(prometheus, series):
@@ -133,8 +170,7 @@ async def test_the_documented_queries_read_node_exporters_series(prometheus, ser
     [rule] = yaml.safe_load(re.findall("```yaml\n(.*?)```", page, re.DOTALL)[-1])
     documented = rule["args"]["prometheus"]
     source = Prometheus(prometheus.url, documented["queries"], "node", documented["timestampQuery"])
-    usage = {key: sample.usage for key, sample in (await from_prometheus(source, 60)).items()}
-    assert usage == {("a", "cpu"): 1, ("a", "memory"): 0.75}
+    assert await usage_from(source) == {("a", "cpu"): 1, ("a", "memory"): 0.75}
 
 
 @pytest.mark.parametrize(
@@ -148,8 +184,10 @@ async def test_the_documented_queries_read_node_exporters_series(prometheus, ser
     ],
 )
 async def test_a_query_that_cannot_work_says_why(prometheus, path, query, cause):
-    with pytest.raises(ValueError, match=cause):
-        await from_prometheus(Prometheus(prometheus.url + path, {"cpu": query}), 60)
+    source = Prometheus(prometheus.url + path, {"cpu": query})
+    samples, [problem] = await from_prometheus(source, 120)
+    assert not samples
+    assert re.search(cause, problem)
 
 
 def test_metrics_api_silences_the_rule_until_it_is_installed(sandbox, api, serve, proxy, request):

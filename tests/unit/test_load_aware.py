@@ -12,7 +12,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/policies/load-aware.yaml"
 PROMETHEUS = {"url": "http://127.0.0.1:9090", "queries": {"cpu": "load"}}
 
 
-def measure(cluster, name, cpu="0", memory="0", age=0):
+def measure(cluster, name, cpu="0", memory="0", age=0, **fields):
     cluster.apply(
         {
             "apiVersion": "metrics.k8s.io/v1beta1",
@@ -21,6 +21,7 @@ def measure(cluster, name, cpu="0", memory="0", age=0):
             "timestamp": f"{datetime.fromtimestamp(cluster.now - age, UTC):%Y-%m-%dT%H:%M:%SZ}",
             "window": "20.04s",
             "usage": {"cpu": cpu, "memory": memory},
+            **fields,
         }
     )
     cluster.poll()
@@ -108,6 +109,44 @@ def test_a_node_without_a_sample_is_let_through_and_scored_by_its_requests():
     cluster.poll()
     assert cluster.feasible(pod("p")) == ["a", "b"]
     assert cluster.score(pod("p")) == {"a": 2, "b": 10}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"usage": {}},
+        {"usage": None},
+        {"usage": {"cpu": "lots", "memory": "1"}},
+        {"usage": {"cpu": None}},
+        {"usage": {"cpu": "-1"}},
+        {"usage": {"cpu": "1e99"}},
+        {"timestamp": None},
+        {"timestamp": "yesterday"},
+        {"timestamp": "0001-01-01T00:00:00Z"},
+        {"age": 90},
+    ],
+    ids=str,
+)
+def test_an_odd_sample_costs_only_its_node_and_only_when_the_last_good_one_is_old(fields):
+    cluster = cluster_of("ab")
+    measure(cluster, "a", cpu="10")
+    measure(cluster, "b", cpu="0")
+    cluster.advance("1m")
+    measure(cluster, "a", **fields)
+    measure(cluster, "b", cpu="10")
+    assert cluster.feasible(pod("p")) == []
+    cluster.advance("1m")
+    cluster.poll()
+    assert cluster.feasible(pod("p")) == ["a"]
+
+
+def test_a_lasting_problem_in_the_answers_is_logged_once(caplog):
+    cluster = cluster_of("a")
+    for _ in range(3):
+        measure(cluster, "a", cpu="lots")
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == [
+        "a NodeMetrics has no readable cpu usage and time"
+    ]
 
 
 def test_the_rule_is_silent_while_its_source_is_down():
