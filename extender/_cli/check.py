@@ -60,14 +60,16 @@ def check(
             print_json({"rules": [{f: getattr(entry, f) for f in fields} for entry in entries]})
         return
 
+    import msgspec
     import uvloop
 
-    from extender._cli.check_report import live_report, print_report
+    from extender._cli.check_report import print_report
     from extender._cli.live_cluster import load_cluster
+    from extender._engine.breaches import find_breaches
 
-    report = live_report(uvloop.run(load_cluster(policy, kubeconfig, timeout)))
+    report = find_breaches(uvloop.run(load_cluster(policy, kubeconfig, timeout)))
     if output == "json":
-        print_json(report)
+        print_json(msgspec.to_builtins(report))
     else:
         print_report(report)
 

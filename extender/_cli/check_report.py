@@ -1,25 +1,15 @@
 """The report of `extender check --live`."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from extender._cli.terminal import Cell, Row, plural, say, section, table
-from extender._engine.breaches import find_breaches
-from extender._engine.engine import Engine
 from extender._model.reports import Breach, Findings, RuleFindings
 
 _MAX_BREACHES = 10
 _MAX_NAMES = 4
 
 
-def live_report(engine: Engine) -> Any:
-    return msgspec.to_builtins(find_breaches(engine))
-
-
-def print_report(plain: Any) -> None:
-    report = msgspec.convert(plain, Findings)
+def print_report(report: Findings) -> None:
     draining = report.draining_nodes
     say(
         f"The cluster has {plural(report.pods, 'pod')} on {plural(report.nodes, 'node')}"
