@@ -10,6 +10,7 @@ from extender._cli.explain import explain
 from extender._cli.policy_schema import policy_schema
 from extender._cli.scheduler_config import scheduler_config
 from extender._cli.serve import serve
+from extender._cli.simulate import simulate
 from extender._cli.status import status
 from extender._model.text import printable
 
@@ -20,7 +21,7 @@ def extender() -> None:
     """A Kubernetes scheduler extender that never answers from a view it cannot vouch for."""
 
 
-for command in serve, demo, status, explain, check:
+for command in serve, demo, status, explain, check, simulate:
     extender.add_command(command)
 extender.add_command(policy_schema, "policy-schema")
 extender.add_command(scheduler_config, "scheduler-config")

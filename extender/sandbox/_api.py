@@ -2,7 +2,7 @@
 
 import datetime
 import ssl
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -50,6 +50,20 @@ class Api:
             text = response.data.decode(errors="replace")
             raise ApiError(response.status, f"{method} {path}: {text}")
         return msgspec.json.decode(response.data, type=Manifest)
+
+    def _watch(self, path: str, version: str) -> Iterator[Manifest]:
+        """The events of a collection after a resourceVersion, until the server ends the watch."""
+        response = self._http.request(
+            "GET",
+            f"{self.url}{path}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",
+            headers={"Authorization": f"Bearer {self._token}"},
+            preload_content=False,
+            timeout=None,
+        )
+        if response.status >= 400:
+            raise ApiError(response.status, f"WATCH {path}: {response.data.decode()}")
+        for line in response:
+            yield msgspec.json.decode(line, type=Manifest)
 
     def create(self, manifest: Mapping[str, Any]) -> Manifest:
         namespace = manifest["metadata"].get("namespace", "default")

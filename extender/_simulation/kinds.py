@@ -1,0 +1,65 @@
+"""The kinds of object that decide where a pod goes."""
+
+from typing import NamedTuple
+
+from extender._kube.resource import Resource
+from extender._manifests import Manifest
+
+
+class Kind(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+    namespaced: bool = False
+
+    @property
+    def resource(self) -> Resource:
+        return Resource(self.api_version, self.plural)
+
+    def storage_key(self, key: str) -> str:
+        """Where the API server keeps it in etcd."""
+        return f"{'minions' if self is NODE else self.plural}/{key}"
+
+
+_STORAGE, _DEVICES = "storage.k8s.io/v1", "resource.k8s.io/v1"
+
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods", namespaced=True)
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
+RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses")
+LIMIT_RANGE = Kind("LimitRange", "v1", "limitranges", namespaced=True)
+BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", namespaced=True)
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes")
+CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", namespaced=True)
+STORAGE_CLASS = Kind("StorageClass", _STORAGE, "storageclasses")
+CSI_NODE = Kind("CSINode", _STORAGE, "csinodes")
+CSI_DRIVER = Kind("CSIDriver", _STORAGE, "csidrivers")
+CAPACITY = Kind("CSIStorageCapacity", _STORAGE, "csistoragecapacities", namespaced=True)
+DEVICE_CLASS = Kind("DeviceClass", _DEVICES, "deviceclasses")
+DEVICE_SLICE = Kind("ResourceSlice", _DEVICES, "resourceslices")
+DEVICE_CLAIM = Kind("ResourceClaim", _DEVICES, "resourceclaims", namespaced=True)
+DEVICE_TEMPLATE = Kind("ResourceClaimTemplate", _DEVICES, "resourceclaimtemplates", namespaced=True)
+
+# None of these can make the control plane call out or run anything. Pods come after what they use.
+COPIED = (
+    *(NAMESPACE, NODE, PRIORITY_CLASS, RUNTIME_CLASS, LIMIT_RANGE, BUDGET),
+    *(STORAGE_CLASS, CSI_NODE, CSI_DRIVER, CAPACITY, VOLUME, CLAIM),
+    *(DEVICE_CLASS, DEVICE_SLICE, DEVICE_CLAIM, DEVICE_TEMPLATE),
+    POD,
+)
+_BY_TYPE = {(kind.api_version, kind.name): kind for kind in COPIED}
+
+# Made up, never copied: kube-scheduler spreads the pods that their selectors match.
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", namespaced=True)
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets", namespaced=True)
+
+
+def kind_of(manifest: Manifest) -> Kind | None:
+    return _BY_TYPE.get((manifest["apiVersion"], manifest["kind"]))
+
+
+def key_of(manifest: Manifest) -> str:
+    metadata = manifest["metadata"]
+    name, namespace = metadata["name"], metadata.get("namespace")
+    return f"{namespace}/{name}" if namespace else str(name)

@@ -1,0 +1,306 @@
+"""Submits pods, plays the rest of the cluster, and tells when nothing more can move.
+
+A pod's condition may be older than the last bind, and nothing in it says so. So once all is still,
+one pending pod of each sort is created anew. kube-scheduler reads pods from one ordered watch, so
+its verdict on that pod rests on all that happened before. If these all fail, and nothing has moved
+meanwhile, the answer is final.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any
+
+from extender import _manifests
+from extender._manifests import Manifest
+from extender._simulation import kinds
+from extender._simulation.budgets import refresh_budgets
+from extender._simulation.cluster import Cluster
+from extender._simulation.controllers import Controllers
+from extender._simulation.devices import release_devices
+from extender._simulation.errors import SimulationError
+from extender._simulation.kinds import POD, key_of
+from extender._simulation.kubelet import condition, is_ready, release_node_lock, started
+from extender._simulation.reasons import reasons_in
+from extender._simulation.result import Outcome, Stop
+from extender._simulation.snapshot import PLACEHOLDER, timestamp
+from extender._simulation.volumes import Volumes
+from extender._simulation.workloads import Origin, Workload, controller_of, workload_of
+from extender.sandbox import Extender, Server
+
+Progress = Callable[[str, int, int], None]  # what is being done, how much is, and of how much
+Row = tuple[Workload, Origin]
+
+_TICK = 0.1
+_STALL = 120.0
+# The extender shows an eviction once it has begun one, but not that it is still weighing one.
+_EVICTION_PATIENCE = 3.0
+# A hold that rests on no evidence ends within 10 s. One that lasts longer is part of the answer.
+_HOLD_PATIENCE = 12.0
+_GATED = "it has scheduling gates"
+_MARKER = "kube-extender-marker"
+
+
+class Placement:
+    def __init__(
+        self,
+        cluster: Cluster,
+        controllers: Controllers,
+        volumes: Volumes,
+        servers: tuple[Extender, Server],
+        progress: Progress,
+        *,
+        transient: Collection[str],
+        preempting: Collection[str],
+    ) -> None:
+        """`transient` and `preempting` are names of rules."""
+        self._cluster, self._controllers, self._volumes = cluster, controllers, volumes
+        self._extender, self._scheduler = servers
+        self._progress, self._transient, self._preempting = progress, transient, preempting
+        self._pods = cluster[POD]
+        # These hold pods' keys.
+        self._rows: dict[str, Row] = {}
+        self._pending: set[str] = set()
+        self._untried: set[str] = set()
+        self._starting: set[str] = set()
+        self._delayed: dict[str, set[str]] = defaultdict(set)
+        self._evicted: Counter[Row] = Counter()
+        self._stale_budgets = {each["metadata"]["namespace"] for each in self._pods.values()}
+        self._moves = 0
+        self._moved_at = self._heard_at = time.monotonic()
+        self._marker_seen = False
+        self._first_wave = True
+        watched = [POD, kinds.CLAIM, kinds.VOLUME, kinds.BUDGET]
+        for kind in watched + [kinds.DEVICE_CLAIM] * bool(cluster[kinds.DEVICE_SLICE]):
+            cluster.watch(kind)
+        self._refresh_budgets()
+        self._catch_up()
+
+    def submit(self, pods: Iterable[tuple[Row, Manifest]]) -> None:
+        submitted = []
+        for row, pod in pods:
+            self._rows[key_of(pod)] = row
+            submitted.append(pod)
+        self._create(submitted)
+
+    def settle(self) -> None:
+        while True:
+            self._wait_until_still()
+            if not self._pending:
+                return
+            moves = self._moves
+            self._catch_up()
+            self._retry(self._one_of_each_sort())
+            self._wait_until_still()
+            if self._blames(self._preempting):
+                self._wait_for_eviction(moves)
+            self._catch_up()
+            if self._moves == moves and not self._start_copied_pods():
+                return
+
+    def pending(self, row: Row) -> list[Manifest]:
+        return [self._pods[key] for key in self._pending if self._rows[key] == row]
+
+    def outcomes(self) -> list[Outcome]:
+        nodes: dict[Row, Counter[str]] = defaultdict(Counter)
+        delays: dict[Row, Counter[str]] = defaultdict(Counter)
+        messages: dict[Row, Counter[str]] = defaultdict(Counter)
+        latest = {self._sort(key): _verdict(self._pods[key]) for key in self._one_of_each_sort()}
+        for key, row in self._rows.items():
+            if key in self._pending:
+                messages[row][latest.get(self._sort(key), _GATED)] += 1
+            else:
+                nodes[row][self._pods[key]["spec"]["nodeName"]] += 1
+                delays[row].update(self._delayed.get(key, ()))
+        outcomes = []
+        for row in dict.fromkeys([*self._rows.values(), *self._evicted]):
+            stops: Counter[tuple[Any, ...]] = Counter()
+            for message, count in messages[row].items():
+                stops[tuple(reasons_in(message))] += count
+            outcomes.append(
+                Outcome(
+                    *row[0],
+                    origin=row[1],
+                    placed=nodes[row].total(),
+                    pending=messages[row].total(),
+                    evicted=self._evicted[row],
+                    delayed=dict(delays[row]),
+                    stops=[Stop(count, list(reasons)) for reasons, count in stops.most_common()],
+                    nodes=dict(sorted(nodes[row].items())),
+                )
+            )
+        return outcomes
+
+    def _create(self, pods: list[Manifest]) -> None:
+        # kube-scheduler starts on the first pod before it has heard of the last.
+        pods.sort(key=lambda pod: -pod["spec"].get("priority", 0))
+        for pod in pods:
+            self._pending.add(key := key_of(pod))
+            if not pod["spec"].get("schedulingGates"):
+                self._untried.add(key)
+            self._stale_budgets.add(pod["metadata"]["namespace"])
+        self._cluster.put(POD, pods)
+
+    def _retry(self, keys: list[str]) -> None:
+        pods = [self._pods[key] for key in keys]
+        self._cluster.delete(POD, pods)
+        release_devices(self._cluster, pods)
+        self._create([self._controllers.again(pod) for pod in pods])
+
+    def _sort(self, key: str) -> Hashable:
+        pod = self._pods[key]
+        spec = pod["spec"]
+        claims = [each.get("persistentVolumeClaim") for each in spec.get("volumes", ())]
+        resources = [container.get("resources") for container in spec["containers"]]
+        own = pod["metadata"].get("labels"), claims, resources, spec.get("resourceClaims")
+        placed_by = spec.get("affinity"), spec.get("schedulingGates")  # a DaemonSet's differ
+        return self._rows[key], repr((own, placed_by))
+
+    def _one_of_each_sort(self) -> list[str]:
+        """The first by name, which therefore has the latest verdict of its sort."""
+        keys = (key for key in self._pending if not self._pods[key]["spec"].get("schedulingGates"))
+        return sorted({self._sort(key): key for key in sorted(keys, reverse=True)}.values())
+
+    def _blames(self, rules: Collection[str]) -> bool:
+        messages = {_verdict(self._pods[key]) for key in self._pending} if rules else ()
+        return any(reason.rule in rules for each in messages for reason in reasons_in(each))
+
+    def _start_copied_pods(self) -> bool:
+        """Those that were starting when the copy was taken, if a throttle waits for them."""
+        if self._blames(self._transient):
+            bound = (key for key, pod in self._pods.items() if pod["spec"].get("nodeName"))
+            self._starting.update(key for key in bound if not is_ready(self._pods[key]))
+            effect = "made Ready, so that a throttle does not wait for them"
+            self._cluster.notes.add("Pods that were not Ready", effect, *self._starting)
+        return bool(self._starting)
+
+    def _wait_until_still(self) -> None:
+        self._run(self._is_still)
+
+    def _wait_for_eviction(self, moves: int) -> None:
+        deadline = time.monotonic() + _EVICTION_PATIENCE
+        self._run(lambda: self._moves != moves or time.monotonic() > deadline)
+        self._wait_until_still()
+
+    def _still_for(self, seconds: float) -> bool:
+        return time.monotonic() - self._moved_at >= seconds
+
+    def _is_still(self) -> bool:
+        if self._untried or self._starting:
+            return False
+        if not self._pending:
+            return True
+        if not self._still_for(_TICK):
+            return False
+        status = self._extender.status()
+        nominated = any("nominatedNodeName" in self._pods[key]["status"] for key in self._pending)
+        if (nominated or status.get("holds")) and not self._still_for(_HOLD_PATIENCE):
+            return False
+        binding = self._scheduler.metric("scheduler_goroutines", operation="binding")
+        return not (binding or status["reservations"])
+
+    def _catch_up(self) -> None:
+        """Wait until we and the extender have seen every write to a pod so far."""
+        self._marker_seen = False
+        name = f"{_MARKER}-{time.monotonic_ns()}"
+        marker = _manifests.pod(name, namespace="kube-system", node=_MARKER)
+        self._cluster.put(POD, [marker])
+        del self._pods[key_of(marker)]
+        orphan = {"pod": key_of(marker), "node": _MARKER}
+        self._run(lambda: self._marker_seen and orphan in self._extender.status()["orphans"], 0.02)
+        self._cluster.delete(POD, [marker])
+
+    def _run(self, is_done: Callable[[], bool], tick: float = _TICK) -> None:
+        self._heard_at = time.monotonic()
+        while not is_done():
+            self._step(tick)
+            for server in self._extender, self._scheduler:
+                if not server.running:
+                    raise SimulationError(f"{server.name} exited: {_last_line(server)}")
+            if time.monotonic() - self._heard_at > _STALL:
+                last = _last_line(self._extender)
+                raise SimulationError(f"nothing has happened for {_STALL:g}s; the last was: {last}")
+
+    def _step(self, timeout: float) -> None:
+        for kind, change, manifest in self._cluster.events(timeout):
+            self._heard_at = time.monotonic()
+            if kind is POD:
+                self._on_pod(manifest, deleted=change == "DELETED")
+            elif kind is kinds.CLAIM:
+                self._volumes.on_claim(manifest)
+            elif kind is kinds.VOLUME:
+                self._volumes.on_volume(manifest)
+            elif change != "DELETED":
+                self._cluster[kind][key_of(manifest)] = manifest
+                self._stale_budgets.add(manifest["metadata"]["namespace"])
+        self._refresh_budgets()
+        # No pod is Ready until each has had a turn, so that a throttle's delay always shows.
+        self._first_wave &= bool(self._untried) or not self._rows
+        if not self._first_wave:
+            self._start_pods()
+        self._progress("Placing pods", len(self._rows) - len(self._untried), len(self._rows))
+
+    def _start_pods(self) -> None:
+        # Each version is written once. Whether the write wins or loses, the watch brings another.
+        pods = [self._pods[key] for key in self._starting]
+        unwritten = [pod for pod in pods if "resourceVersion" in pod["metadata"]]
+        self._cluster.replace(POD, [started(pod, timestamp()) for pod in unwritten])
+        for pod in unwritten:
+            del pod["metadata"]["resourceVersion"]
+
+    def _refresh_budgets(self) -> None:
+        refresh_budgets(self._cluster, self._stale_budgets)
+        self._stale_budgets.clear()
+
+    def _on_pod(self, pod: Manifest, *, deleted: bool) -> None:
+        key, metadata = key_of(pod), pod["metadata"]
+        if pod["spec"].get("nodeName") == _MARKER:
+            self._marker_seen |= not deleted
+        elif PLACEHOLDER in metadata.get("labels", {}):
+            effect = "no node is added, where an autoscaler would be asked for one"
+            self._cluster.notes.add("Rules that scale up", effect, "scaleUp")
+        if (known := self._pods.get(key)) is None or known["metadata"]["uid"] != metadata["uid"]:
+            return  # one that we removed ourselves, or no workload's
+        self._pods[key] = pod
+        if deleted:
+            self._on_evicted(pod)
+        elif not pod["spec"].get("nodeName"):
+            if message := _verdict(pod):
+                self._untried.discard(key)
+                rules = (reason.rule for reason in reasons_in(message) if reason.rule)
+                self._delayed[key].update(rule for rule in rules if rule in self._transient)
+        elif key in self._pending:
+            self._pending.remove(key)
+            self._untried.discard(key)
+            self._starting.add(key)
+            release_node_lock(self._cluster.api, pod)
+            self._moved(pod)
+        elif key in self._starting and is_ready(pod):
+            self._starting.remove(key)
+            self._moved(pod)
+
+    def _on_evicted(self, pod: Manifest) -> None:
+        key = key_of(pod)
+        del self._pods[key]
+        for keys in self._pending, self._untried, self._starting:
+            keys.discard(key)
+        row = self._rows.pop(key, (workload_of(pod), "evicted"))
+        self._evicted[row] += 1
+        release_devices(self._cluster, [pod])
+        self._moved(pod)
+        if controller_of(pod):
+            self.submit([(row, self._controllers.successor(pod))])
+
+    def _moved(self, pod: Manifest) -> None:
+        self._moves += 1
+        self._moved_at = time.monotonic()
+        self._stale_budgets.add(pod["metadata"]["namespace"])
+
+
+def _verdict(pod: Manifest) -> str:
+    scheduled = condition(pod, "PodScheduled")
+    return str(scheduled.get("message", "unknown")) if scheduled.get("status") == "False" else ""
+
+
+def _last_line(server: Server) -> str:
+    return server.log.strip().rpartition("\n")[2]

@@ -1,0 +1,85 @@
+"""The answer, as `-o json` prints it."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from extender._model.node import decode_node
+from extender._model.pod import decode_pod
+from extender._simulation import kinds
+from extender._simulation.cluster import Cluster
+from extender._simulation.errors import Note
+from extender._simulation.reasons import Reason
+from extender._simulation.volumes import ZONE
+from extender._simulation.workloads import Origin
+
+
+class _Json(msgspec.Struct, rename="camel"):
+    pass
+
+
+class Stop(_Json):
+    """Some pods of a workload that are pending for the same reasons."""
+
+    pods: int
+    reasons: list[Reason]
+
+
+class Outcome(_Json):
+    kind: str
+    namespace: str
+    name: str
+    origin: Origin
+    placed: int = 0
+    pending: int = 0
+    evicted: int = 0
+    delayed: dict[str, int] = {}  # by rule: those of the placed that had to wait for it
+    stops: list[Stop] = []  # for a fill, why the next pod does not fit
+    nodes: dict[str, int] = {}  # where the placed went
+
+
+class Use(_Json):
+    nodes: int = 0
+    pods: int = 0
+    requests: dict[str, int] = {}
+    allocatable: dict[str, int] = {}
+
+
+class State(_Json):
+    zones: dict[str, Use]
+    reports: dict[str, list[dict[str, Any]]]  # by rule: its plugin's rows, such as one for each GPU
+
+
+class Result(_Json):
+    """`placed` and `pending` count the pods that were added, displaced or filled in."""
+
+    policy: str
+    placed: int
+    pending: int
+    evicted: int
+    removed_nodes: list[str]
+    workloads: list[Outcome]
+    before: State
+    after: State
+    notes: list[Note]
+
+
+def state_of(cluster: Cluster, status: dict[str, Any]) -> State:
+    zone_of: dict[str, str] = {}
+    allocatable: dict[str, Counter[str]] = defaultdict(Counter)
+    requests: dict[str, Counter[str]] = defaultdict(Counter)
+    for manifest in cluster[kinds.NODE].values():
+        node = decode_node(msgspec.json.encode(manifest))
+        zone_of[node.name] = node.labels.get(ZONE, "")
+        allocatable[zone_of[node.name]].update(node.allocatable)
+    pods: Counter[str] = Counter()
+    for manifest in cluster[kinds.POD].values():
+        if (zone := zone_of.get(manifest["spec"].get("nodeName", ""))) is not None:
+            requests[zone].update(decode_pod(msgspec.json.encode(manifest)).requests)
+            pods[zone] += 1
+    zones = {
+        zone: Use(nodes, pods[zone], dict(+requests[zone]), dict(+allocatable[zone]))
+        for zone, nodes in sorted(Counter(zone_of.values()).items())
+    }
+    return State(zones, {r["name"]: r["report"] for r in status["rules"] if r.get("report")})

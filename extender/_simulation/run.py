@@ -1,0 +1,255 @@
+"""One simulation, from an empty sandbox to the result."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from extender._framework.policy import Policy
+from extender._manifests import SCHEDULER_NAME, Manifest
+from extender._server.scheduler_config import scheduler_config
+from extender._simulation.admission import Admission
+from extender._simulation.cluster import Cluster, message_of
+from extender._simulation.controllers import Controllers
+from extender._simulation.devices import release_devices
+from extender._simulation.errors import Notes, SimulationError
+from extender._simulation.kinds import COPIED, NODE, POD, key_of
+from extender._simulation.placement import Placement, Progress, Row
+from extender._simulation.plugin_data import copy_plugin_data
+from extender._simulation.result import Outcome, Result, state_of
+from extender._simulation.snapshot import Snapshot
+from extender._simulation.volumes import Volumes
+from extender._simulation.workloads import MAX_PODS, Template, controller_of, workload_of
+from extender.sandbox import ApiError, Extender, Sandbox, Server, wait_until
+
+_API_SERVER_FLAGS = (
+    "--disable-admission-plugins=PodSecurity",  # it would judge pods that we have trimmed
+    "--enable-priority-and-fairness=false",
+)
+_BACKOFF = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1}
+_FEED_PATIENCE = 10.0
+_FIRST_BATCH, _LAST_BATCH = 16, 512
+
+
+@dataclass(frozen=True)
+class Question:
+    snapshot: Snapshot
+    added: Sequence[Template] = ()
+    filler: Template | None = None
+    without_nodes: Sequence[str] = ()  # label selectors
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A policy to try."""
+
+    name: str
+    rules: Policy
+    text: str
+    plugins: Sequence[str] = ()
+
+
+def simulate(question: Question, candidate: Candidate, progress: Progress) -> Result:
+    progress("Starting a control plane", 0, 0)
+    with Sandbox(api_server_flags=_API_SERVER_FLAGS) as sandbox:
+        try:
+            return _Run(sandbox, question, candidate, progress).answer()
+        except ApiError as error:
+            raise SimulationError(f"the sandbox's API server: {message_of(error)}") from error
+
+
+class _Run:
+    def __init__(
+        self, sandbox: Sandbox, question: Question, candidate: Candidate, progress: Progress
+    ) -> None:
+        self._sandbox, self._question, self._candidate = sandbox, question, candidate
+        self._progress = progress
+        self._notes = Notes(question.snapshot.notes)
+        self._cluster = Cluster(sandbox, self._notes)
+        progress("Loading the copy", 0, 0)
+        self._cluster.restore(question.snapshot)
+        self._admission, self._volumes = Admission(self._cluster), Volumes(self._cluster)
+        self._controllers = Controllers(self._cluster, self._admission, self._volumes)
+
+    def answer(self) -> Result:
+        cluster, rules = self._cluster, self._candidate.rules
+        self._complete_copy()
+        waiting = self._remove([p for p in cluster[POD].values() if not p["spec"].get("nodeName")])
+        self._progress("Starting the scheduler", 0, 0)
+        extender = self._start_extender()
+        removed = self._nodes_to_remove()
+        self._wait_for(extender)
+        before = state_of(cluster, extender.status())
+        pods = self._change(removed, waiting)
+        placement = Placement(
+            cluster,
+            self._controllers,
+            self._volumes,
+            (extender, self._start_scheduler(extender)),
+            self._progress,
+            transient={rule.entry.name for rule in rules if rule.plugin.transient},
+            preempting={rule.entry.name for rule in rules if rule.entry.preempt},
+        )
+        placement.submit(pods)
+        placement.settle()
+        if self._question.filler:
+            self._fill(placement, self._question.filler)
+        outcomes = placement.outcomes()
+        self._note_rules(outcomes, status := extender.status())
+        for outcome in outcomes:
+            if outcome.origin == "fill":  # the pods that did not fit only found the limit
+                outcome.pending, outcome.stops = 0, outcome.stops[:1]
+                for stop in outcome.stops:
+                    stop.pods = 0
+        asked = [each for each in outcomes if each.origin in ("added", "displaced", "fill")]
+        return Result(
+            policy=self._candidate.name,
+            placed=sum(each.placed for each in asked),
+            pending=sum(each.pending for each in asked),
+            evicted=sum(each.evicted for each in outcomes),
+            removed_nodes=sorted(removed),
+            workloads=outcomes,
+            before=before,
+            after=state_of(cluster, status),
+            notes=self._notes.summary(),
+        )
+
+    def _complete_copy(self) -> None:
+        cluster, question = self._cluster, self._question
+        templates = [*question.added, *filter(None, [question.filler])]
+        namespaces = {template.workload.namespace for template in templates}
+        for kind in filter(lambda each: each.namespaced, COPIED):
+            namespaces |= {each["metadata"]["namespace"] for each in cluster[kind].values()}
+        cluster.ensure_namespaces(namespaces)
+        copy_plugin_data(cluster, question.snapshot, self._candidate.rules)
+        self._volumes.adopt()
+        pods = list(cluster[POD].values())
+        by_hand = [pod for pod in pods if "priority" not in pod["spec"]]
+        for pod in by_hand:
+            pod["spec"] |= self._admission.priority(pod["spec"])
+        cluster.put(POD, by_hand)
+        bound = (pod for pod in pods if pod["spec"].get("nodeName"))
+        orphans = self._remove([p for p in bound if p["spec"]["nodeName"] not in cluster[NODE]])
+        self._notes.add("Pods on nodes that are not in the copy", "left out", *map(key_of, orphans))
+        ours = "v{}.{}.".format(*self._sandbox.version)
+        theirs = {n["status"]["nodeInfo"]["kubeletVersion"] or ours for n in cluster[NODE].values()}
+        if not any(version.startswith(ours) for version in theirs):
+            effect = f"scheduled here by {ours[:-1]}; set EXTENDER_KUBERNETES_VERSION to match"
+            self._notes.add("Nodes of another version", effect, *theirs)
+
+    def _nodes_to_remove(self) -> set[str]:
+        names: set[str] = set()
+        for selector in self._question.without_nodes:
+            try:
+                nodes = self._cluster.api.list("Node", labels=selector)
+            except ApiError as error:
+                raise SimulationError(f"--without-nodes: {message_of(error)}") from error
+            if not nodes:
+                raise SimulationError(f"--without-nodes: no node matches {selector!r}")
+            names.update(map(key_of, nodes))
+        return names
+
+    def _change(self, removed: set[str], waiting: list[Manifest]) -> list[tuple[Row, Manifest]]:
+        """Take nodes and superseded pods away. Returns the pods to place, the oldest first."""
+        cluster, controllers = self._cluster, self._controllers
+        updated = {template.workload for template in self._question.added}
+        superseded = [p for p in (*cluster[POD].values(), *waiting) if workload_of(p) in updated]
+        controllers.free_names(self._remove(superseded))
+        effect = "replaced, as when a rollout has ended; its surge is not tried"
+        self._notes.add("Workloads that exist", effect, *(str(workload_of(p)) for p in superseded))
+
+        lost = self._remove([p for p in cluster[POD].values() if p["spec"]["nodeName"] in removed])
+        cluster.delete(NODE, [cluster[NODE][name] for name in removed])
+        pods: list[tuple[Row, Manifest]] = [
+            ((workload_of(pod), "waiting"), controllers.again(pod))
+            for pod in sorted(waiting, key=lambda pod: pod["metadata"]["creationTimestamp"])
+            if workload_of(pod) not in updated
+        ]
+        for pod in lost:
+            workload, annotations = workload_of(pod), pod["metadata"].get("annotations", {})
+            if (
+                workload.kind in ("DaemonSet", "Node")
+                or "kubernetes.io/config.mirror" in annotations
+            ):
+                self._notes.add("DaemonSet and static pods", "gone with their node", key_of(pod))
+                continue
+            if not controller_of(pod):
+                effect = "placed again here, but in a cluster nothing would recreate them"
+                self._notes.add("Pods without a controller", effect, key_of(pod))
+            pods.append(((workload, "displaced"), controllers.successor(pod)))
+        for template in self._question.added:
+            pods += [((template.workload, "added"), pod) for pod in controllers.pods(template)]
+        return pods
+
+    def _remove(self, pods: list[Manifest]) -> list[Manifest]:
+        self._cluster.delete(POD, pods)
+        release_devices(self._cluster, pods)
+        return pods
+
+    def _fill(self, placement: Placement, template: Template) -> None:
+        row: Row = template.workload, "fill"
+        supply = self._controllers.pods(template, endless=True)
+        size, total = _FIRST_BATCH, 0
+        while not placement.pending(row):
+            if total >= MAX_PODS:
+                effect = f"stopped at {total:,} pods, and more may fit"
+                self._notes.add("The fill", effect, str(template.workload))
+                return
+            batch = list(itertools.islice(supply, size))
+            for pod in batch:
+                pod["spec"]["preemptionPolicy"] = "Never"  # the question is what fits as it is
+            placement.submit((row, pod) for pod in batch)
+            placement.settle()
+            size, total = min(2 * size, _LAST_BATCH), total + size
+
+    def _start_extender(self) -> Extender:
+        flags = ["--max-staleness=1h"]  # on a busy machine, a closed gate would only add errors
+        flags += [f"--plugin={plugin}" for plugin in self._candidate.plugins]
+        # A plugin that makes a client of its own must find the sandbox, and not the real cluster.
+        env = {"KUBECONFIG": str(self._sandbox.kubeconfig), "KUBERNETES_SERVICE_HOST": ""}
+        return self._sandbox.start_extender(
+            *flags, policy=self._candidate.text, env=env, wait=False
+        )
+
+    def _wait_for(self, extender: Extender) -> None:
+        """Until its gate is open and, within reason, its optional feeds have their data."""
+        extender.wait_listening(120)
+        deadline = None
+
+        def is_ready() -> bool:
+            nonlocal deadline
+            status = extender.status()
+            failing = [check for check in status["checks"] if not check["ok"]]
+            if any(not check["name"].startswith("feed") for check in failing):
+                return False
+            deadline = deadline or time.monotonic() + _FEED_PATIENCE
+            if time.monotonic() < deadline:
+                return not failing and not any(rule["silenced"] for rule in status["rules"])
+            for check in failing:
+                detail = " ".join(check["detail"].split())
+                raise SimulationError(f"{check['name']} has no data in the sandbox: {detail}")
+            return True
+
+        wait_until(is_ready, "the extender to read the copy", timeout=600)
+
+    def _start_scheduler(self, extender: Extender) -> Server:
+        rules = self._candidate.rules
+        unadvertised = {name for rule in rules for name in rule.plugin.unadvertised_resources}
+        config = scheduler_config(scheduler_name=SCHEDULER_NAME, unadvertised=unadvertised)
+        return self._sandbox.start_scheduler(
+            extender, config={"profiles": config["profiles"], **_BACKOFF}
+        )
+
+    def _note_rules(self, outcomes: list[Outcome], status: Manifest) -> None:
+        blamed = {r.rule for each in outcomes for stop in each.stops for r in stop.reasons}
+        for entry in (rule.entry for rule in self._candidate.rules):
+            if entry.name in blamed and entry.max_wait:
+                effect = "not waited for; in time they would let their pending pods through"
+                self._notes.add("Rules with a maxWait", effect, entry.name)
+            if entry.mode == "audit":
+                effect = "they refuse nothing; try them with mode: enforce"
+                self._notes.add("Rules in audit", effect, entry.name)
+        silent = [rule["name"] for rule in status["rules"] if rule["silenced"]]
+        self._notes.add("Rules whose feed has no data", "they refuse nothing", *silent)
+        rejected = [each["node"] for each in status["rejected"]]
+        self._notes.add("Nodes that a plugin rejects", "they take no pods", *rejected)
