@@ -8,6 +8,7 @@ import click
 
 from extender._clock import SYSTEM_CLOCK
 from extender._engine.engine import Engine
+from extender._framework.feeds import Feed
 from extender._framework.policy import Policy
 from extender._kube.client import connect
 from extender._kube.credentials import CredentialsError
@@ -39,6 +40,8 @@ async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) 
                         f"{client.host}: still waiting for {awaited} after {timeout:g}s;"
                         " raise --timeout"
                     )
+                for each in feeds_of(engine.rules):
+                    _freeze(each.feed)
             finally:
                 viewing.cancel()
                 feeds.follow([])
@@ -47,6 +50,12 @@ async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) 
         raise click.ClickException(str(error)) from error
     stopped_at = time.time()
     return engine
+
+
+def _freeze(feed: Feed) -> None:
+    """Keep its status as it is now. Once stopped, it would count as failed."""
+    status = feed._status()
+    feed._attach(lambda: status)
 
 
 def _awaited(view: ClusterView, engine: Engine, host: str) -> list[str]:

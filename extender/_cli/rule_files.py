@@ -76,9 +76,10 @@ class RuleSet:
             places = ((subject, ".".join(map(str, m.path)), m.problem) for m in mistakes)
             raise PolicyError(*(printable(": ".join(filter(None, each))) for each in places))
         name = manifest["metadata"]["name"]
+        if len(name) > 63 or not re.search(_SUBDOMAIN, name):
+            advice = "use up to 63 of a-z and 0-9, with '-' or '.' between them"
+            raise PolicyError(f"rule {name[:100]!r}: metadata.name: {advice}")
         rule = parse_rule(name, manifest["spec"], self._registry)
-        if not re.search(_SUBDOMAIN, name):
-            raise PolicyError(f"rule {name!r}: metadata.name: use lower case, digits, '-' and '.'")
         self._check_room([rule])
         self.objects[name] = rule
 

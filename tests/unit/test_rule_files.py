@@ -82,7 +82,7 @@ def test_rules_can_be_written_as_one_policy(read):
         ([rule("a", spec={"name": "b", "plugin": "ResourceFit"})], "metadata.name names the rule"),
         ([rule("a", spec=None)], "rule 'a': spec: expected object"),
         ([rule("a", metadata={})], "a SchedulingRule: metadata.name: is required"),
-        ([rule("My_Rule")], "metadata.name: use lower case"),
+        ([rule("My_Rule")], "rule 'My_Rule': metadata.name: use up to 63 of a-z"),
         ([rule(f"r{n}") for n in range(101)], "rule 'r100': a plan can have 100 rules"),
         ([NAMESPACE], "there is no SchedulingPolicy or SchedulingRule in it"),
     ],
