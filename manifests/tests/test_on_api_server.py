@@ -127,6 +127,14 @@ def test_leases_are_renewed_while_service_accounts_are_starved(sandbox, api, ins
             account.request("GET", "/api/v1/nodes")
 
 
+def test_static_pod_needs_no_flow_schema(api):
+    schema = api.get("FlowSchema", "system-leader-election")["spec"]
+    assert schema["priorityLevelConfiguration"]["name"] == "leader-election"
+    [rule] = schema["rules"]
+    assert {"kind": "User", "user": {"name": "system:kube-scheduler"}} in rule["subjects"]
+    assert any("leases" in each["resources"] for each in rule["resourceRules"])
+
+
 def test_kube_scheduler_runs_the_profile_and_leaves_gpu_fractions_alone(sandbox, api, render):
     packing = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
     scheduler = {"profile": {"pluginConfig": [packing]}, "clientConnection": {"qps": 200}}

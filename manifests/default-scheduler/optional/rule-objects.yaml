@@ -1,4 +1,4 @@
-# For --rule-objects.
+# For SchedulingRules. Also apply ../../chart/crds, and add --rule-objects to the static pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

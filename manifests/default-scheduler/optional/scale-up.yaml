@@ -1,4 +1,4 @@
-# For rules with `scaleUp: true`. The namespace is that of --placeholder-namespace in the static pod.
+# For rules with `scaleUp: true`. Also add --placeholder-namespace=kube-system to the static pod.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
