@@ -8,14 +8,15 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from extender._kube.client import KubeClient
+from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.errors import ApiError, api_error
 from extender._kube.resource import Resource
 from extender._model.wire import DECODE_ERRORS, Identity, Wire, decode_identity
-from extender._telemetry.logs import log
+from extender._telemetry.logs import describe, log
 
 _PAGE_SIZE = 500
 _MAX_THROTTLED = 10
+_NO_NAME = "kube-extender-probe"
 
 
 class Object(Protocol):
@@ -43,13 +44,16 @@ class WatchEvent(NamedTuple, Generic[T]):
 
 
 class Source(Protocol[T]):
-    """What an informer reads. Both methods fail with ApiError."""
+    """What an informer reads. Each method fails with ApiError."""
 
     def list(self) -> AsyncGenerator[Page[T], None]: ...
 
     def watch(
         self, resource_version: str, timeout_seconds: int, silence: float
     ) -> AsyncGenerator[WatchEvent[T], None]: ...
+
+    async def latest_version(self, key: str) -> str:
+        """The resourceVersion that a list would have now. `key` is any object's, or empty."""
 
 
 class _ListMeta(Wire):
@@ -125,6 +129,20 @@ class ApiSource(Generic[T]):
                     yield self._event(_events.decode(line))
         except DECODE_ERRORS as error:  # an event is lost, which is what 410 means
             raise ApiError(f"cannot watch {self.resource}: {error}", 410) from error
+
+    async def latest_version(self, key: str) -> str:
+        # A list of one name costs the API server what a get does, however many objects there are.
+        namespace, _, name = key.rpartition("/")
+        selector = self.field_selector
+        if name and "metadata.name=" not in selector:
+            selector = f"metadata.name={_NO_NAME}"
+        query: dict[str, str | int] = {"limit": 1, "fieldSelector": selector}
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                body = await self.client.list(self.resource, self.namespace or namespace, query)
+            return msgspec.json.decode(body, type=_List).metadata.resource_version
+        except (TimeoutError, *DECODE_ERRORS) as error:
+            raise ApiError(f"cannot list {self.resource}: {describe(error)}") from error
 
     async def _fetch(self, limit: int, token: str = "") -> _List:
         query: dict[str, str | int] = {"limit": limit, "fieldSelector": self.field_selector}

@@ -1,13 +1,15 @@
-"""The gate closes on silence, and only on silence."""
+"""The gate closes when the view may be too old, and only then."""
 
 import signal
 import time
+from pathlib import Path
 
 from extender.sandbox import node, wait_until
 from tests.support.replicas import FOLLOW_PLAN, PLAN, POLICY, create_policy
 from tests.support.scenes import NOT_READY, ONE_PER_NODE, broker, candidate, wait_for_status
 
 RESOURCES = ["nodes", "pods", "namespaces", "priorityclasses"]
+SLUGGISH = Path(__file__).with_name("fixtures") / "sluggish.py"
 IMPATIENT = ["--max-staleness=3s", "--sync-timeout=100ms"]
 
 
@@ -109,3 +111,31 @@ def test_api_outage_fails_readiness_but_not_liveness_and_needs_no_restart(sandbo
     web = api.create(broker("web"))
     wait_until(lambda: extender.bind(web, "a") is None, timeout=60)
     assert api.node_of("web") == "a"
+
+
+def test_slow_list_counts_as_staleness_and_the_gate_still_opens(api, proxy, serve):
+    api.create(node("a"))
+    with proxy.hold_reply("list", "pods", times=1) as slow:
+        extender = serve(*IMPATIENT, policy=ONE_PER_NODE, wait=False).wait_listening()
+        wait_until(lambda: slow.hits and slow.hits[0].status)
+        api.create(broker("missed", "a"))
+        wait_until(lambda: time.monotonic() - slow.hits[0].time > 4)
+        events = proxy.hold_events("pods")
+
+    extender.wait_for_log('"Listed"', 'resource="pods"')
+    assert not extender.filter(candidate(), ["a"]).get("NodeNames")
+    events.release()
+    assert wait_until(lambda: extender.filter(candidate(), ["a"]).get("FailedNodes"))
+
+
+def test_nodes_relabelled_faster_than_they_are_handled_close_the_gate(api, serve):
+    names = [f"node-{i}" for i in range(100)]
+    api.create_all(map(node, names))
+    extender = serve(*IMPATIENT, "--plugin", SLUGGISH, policy=[{"name": "s", "plugin": "Sluggish"}])
+
+    for name in names:
+        api.patch("Node", name, {"metadata": {"labels": {"slow": "yes"}}})
+
+    wait_until(lambda: extender.metric("extender_informer_staleness_seconds", resource="nodes") > 3)
+    extender.wait_for_log("Closed the gate")
+    extender.wait_ready()

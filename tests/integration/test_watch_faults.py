@@ -71,14 +71,16 @@ def test_gate_is_closed_from_a_410_until_the_relist(api, proxy, serve):
 def test_cut_watch_resumes_where_it_was_without_a_relist(api, proxy, serve):
     api.create(node("a"))
     extender = serve(policy=ONE_PER_NODE)
+    api.create(pod("seen", node="a"))  # an event, for the new watch to repeat
+    wait_for_status(extender, pods=1)
     wait_until(lambda: proxy.watching("pods"))
 
     with proxy.hold_events("pods"):
         api.create(broker("occupant", "a"))
         proxy.cut_watches("pods")
 
-    wait_for_status(extender, pods=1)
-    assert len(proxy.requests("list", "pods")) == 1
+    wait_for_status(extender, ready=True, pods=2)
+    assert extender.metric("extender_relists_total") == 0
 
 
 def test_extender_outlives_a_restart_of_the_api_server(sandbox, api, serve):
