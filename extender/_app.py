@@ -1,7 +1,7 @@
 """Puts the parts together, runs them, and stops them in order."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,15 @@ from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.events import EventRecorder, Severity, Subject
-from extender._kube.leases import LeaseClient
+from extender._kube.leases import Announcement, LeaseClient
 from extender._model.node import Node
 from extender._plan.plan import Plan, SharedPlan
 from extender._scheduling.attempts import Attempts
 from extender._scheduling.audit import AuditTally
+from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.lease import BinderLease, BindPermit
-from extender._scheduling.binding.takeover import outlast_predecessor
+from extender._scheduling.binding.takeover import inherit_bindings, outlast_predecessor
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
 from extender._scheduling.journal import Journal
@@ -53,12 +54,14 @@ class Extender:
         self.view = ClusterView(client, engine.cache, engine.kept_fields, settings.max_staleness)
         self._feeds = FeedRunner(client, WritableObjects(client), settings.max_staleness)
         self.gate = Gate(self._checks, clock)
+        self._announcements = Announcements(engine.cache.reservations.__contains__, clock)
         self.permit = self._bind_permit()
         self.plan = self._plan()
         self.attempts = Attempts(clock)
         self.audit = AuditTally(engine)
         self.waiting = WaitingPods(engine, self.attempts)
-        pods, journal = PodClient(client), Journal(engine, self._events)
+        pods = PodClient(client, self._announcements if settings.binder_lease else None)
+        journal = Journal(engine, self._events)
         self._waker = Waker(engine, self.waiting, pods, clock)
         self.binder = Binder(
             engine=engine,
@@ -136,18 +139,28 @@ class Extender:
         severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"
         self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
 
-    async def _take_over(self, unreleased: bool) -> None:
-        if unreleased:
-            await outlast_predecessor(self.client, self.attempts.schedulers)
+    async def _take_over(self, unannounced: bool) -> None:
+        if unannounced:
+            await outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
         self.view.relist()
         self.plan.reread()
         await self._clock.until(self.gate.is_open)
 
+    async def _inherit(self, announced: Sequence[Announcement]) -> None:
+        cache, as_bound = self.engine.cache, self.engine.as_bound
+        await inherit_bindings(announced, cache, as_bound, self.binder.settler, self._clock)
+
     def _bind_permit(self) -> BindPermit:
         if self.settings.binder_lease is None:
             return BindPermit()
-        leases = LeaseClient(self.client, *self.settings.binder_lease)
-        return BinderLease(leases, self._take_over, lambda: self.binder.is_settled())
+        return BinderLease(
+            LeaseClient(self.client, *self.settings.binder_lease),
+            take_over=self._take_over,
+            inherit=self._inherit,
+            is_settled=lambda: self.binder.is_settled(),
+            announcements=self._announcements,
+            clock=self._clock,
+        )
 
     def _plan(self) -> Plan:
         if self.settings.policy_config_map is None:

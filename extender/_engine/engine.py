@@ -201,7 +201,7 @@ class Engine:
                 if rule.mode != "enforce" or rule.is_overdue(pod)
                 if not self.exemption(pod) and rule.applies_to(pod) and rule.objection(pod, node)
             ]
-        reservation = self.cache.reserve(self._as_bound(pod, node_name, allocation))
+        reservation = self.cache.reserve(self.as_bound(pod, node_name, allocation))
         return Admitted(reservation, allocation, overridden)
 
     def assume(self, pod: Pod, node_name: str) -> Pod | None:
@@ -209,13 +209,13 @@ class Engine:
         if (node := self.cache.nodes.get(node_name)) is None:
             return None
         if not (rules := [rule for rule in self.rules_for(pod) if rule.allocates]):
-            return self._as_bound(pod, node_name, {})
+            return self.as_bound(pod, node_name, {})
         with self.as_candidate(pod, node_name):
             if any(rule.refusal(pod, node) for rule in rules):
                 return None
             allocation = self._allocate(pod, node)
         return (
-            None if isinstance(allocation, Refusal) else self._as_bound(pod, node_name, allocation)
+            None if isinstance(allocation, Refusal) else self.as_bound(pod, node_name, allocation)
         )
 
     # What if.
@@ -320,7 +320,7 @@ class Engine:
                 allocation |= part
         return allocation
 
-    def _as_bound(self, pod: Pod, node_name: str, allocation: Mapping[str, str]) -> Pod:
+    def as_bound(self, pod: Pod, node_name: str, allocation: Mapping[str, str]) -> Pod:
         notes = FrozenMap({**pod.annotations, **allocation}) if allocation else pod.annotations
         bound = replace(
             pod, node_name=node_name, scheduled=self.now(), annotations=notes, spec=NOT_KEPT

@@ -1,18 +1,34 @@
 """Reads and writes one Lease. Every write is a compare-and-swap, and loses with a 409."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from extender._kube.client import KubeClient
+from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import LEASES
 from extender._model.wire import DECODE_ERRORS, Wire
 
 _LAST_HOLDER = "kube-extender/last-holder"
 _WANTED_BY = "kube-extender/wanted-by"
+_BINDINGS = "kube-extender/bindings"
+
+
+class Announcement(msgspec.Struct, array_like=True, frozen=True):
+    """A Binding that may be in flight. It can commit while its pod has this resourceVersion."""
+
+    uid: str
+    resource_version: str
+    node: str
+    annotations: dict[str, str] = {}
+
+
+class _Announced(msgspec.Struct):
+    holder: str  # a release that announces nothing leaves its predecessor's list in place
+    bindings: Sequence[Announcement]
 
 
 class _Spec(Wire, omit_defaults=True):
@@ -45,6 +61,22 @@ class Lease(Wire):
         return self.metadata["uid"], self.spec.lease_transitions
 
     @property
+    def announced(self) -> Sequence[Announcement] | None:
+        """Every Binding of any holder that can still commit, or None if that is not known."""
+        try:
+            found = msgspec.json.decode(self.annotations.get(_BINDINGS, ""), type=_Announced)
+        except DECODE_ERRORS:
+            return None
+        return found.bindings if found.holder == self.holder else None
+
+    def follows(self, earlier: "Lease") -> bool:
+        """False if it has been created again since, or etcd has been restored."""
+        (uid, transitions), (earlier_uid, earlier_transitions) = self.term, earlier.term
+        version, earlier_version = (int(e.metadata["resourceVersion"]) for e in (self, earlier))
+        same_object = uid == earlier_uid
+        return same_object and transitions >= earlier_transitions and version >= earlier_version
+
+    @property
     def wanted_by(self) -> str:
         return self.annotations.get(_WANTED_BY, "")
 
@@ -58,12 +90,19 @@ class LeaseClient:
     client: KubeClient
     namespace: str
     name: str
+    write_timeout: float = TIMEOUT
 
     async def read(self) -> Lease | None:
         body = await self.client.get(LEASES, self.namespace, self.name)
         return None if body is None else _decode(body)
 
-    async def hold(self, lease: Lease | None, identity: str, duration: int) -> Lease:
+    async def hold(
+        self,
+        lease: Lease | None,
+        identity: str,
+        duration: int,
+        announced: Sequence[Announcement] | None = None,
+    ) -> Lease:
         """Create, take or renew it."""
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         lease = lease or Lease({"name": self.name})
@@ -73,6 +112,9 @@ class LeaseClient:
             spec.acquire_time = now
             spec.lease_transitions += (lease.holder or annotations.get(_LAST_HOLDER)) != identity
             annotations.pop(_WANTED_BY, None)
+        annotations.pop(_BINDINGS, None)
+        if announced is not None:
+            annotations[_BINDINGS] = msgspec.json.encode(_Announced(identity, announced)).decode()
         return await self._write(lease, spec, annotations | {_LAST_HOLDER: identity})
 
     async def ask(self, lease: Lease, identity: str) -> Lease:
@@ -84,9 +126,10 @@ class LeaseClient:
 
     async def _write(self, lease: Lease, spec: _Spec, annotations: dict[str, str]) -> Lease:
         body = msgspec.to_builtins(Lease(lease.metadata | {"annotations": annotations}, spec))
+        client, namespace, timeout = self.client, self.namespace, self.write_timeout
         if "resourceVersion" in lease.metadata:
-            return _decode(await self.client.update(LEASES, self.namespace, self.name, body))
-        return _decode(await self.client.create(LEASES, self.namespace, body))
+            return _decode(await client.update(LEASES, namespace, self.name, body, timeout=timeout))
+        return _decode(await client.create(LEASES, namespace, body, timeout=timeout))
 
 
 def _decode(body: bytes) -> Lease:

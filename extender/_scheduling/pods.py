@@ -1,6 +1,7 @@
 """The API calls that are made about single pods."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
@@ -8,9 +9,9 @@ from extender._kube.errors import ApiError
 from extender._kube.resource import BINDINGS, PODS
 from extender._model.pod import Pod, decode_pod
 from extender._model.wire import DECODE_ERRORS
+from extender._scheduling.binding.announcements import Announcements
 
 FENCE = "kube-extender/fence"
-WOKEN = "kube-extender/woken-at"
 
 
 class PodClient:
@@ -20,8 +21,8 @@ class PodClient:
     timeout, so with a shorter one a write behind a slow webhook would never succeed.
     """
 
-    def __init__(self, client: KubeClient) -> None:
-        self._client = client
+    def __init__(self, client: KubeClient, announcements: Announcements | None = None) -> None:
+        self._client, self._announcements = client, announcements
 
     async def read(self, namespace: str, name: str, uid: str) -> Pod | None:
         return _decode(await self._client.get(PODS, namespace, name), uid)
@@ -43,9 +44,19 @@ class PodClient:
             "metadata": metadata,
             "target": {"kind": "Node", "name": pod.node_name},
         }
-        await self._client.create(
-            BINDINGS, pod.namespace, binding, pod.name, timeout=ADMISSION_TIMEOUT
-        )
+        announcements = self._announcements
+        async with (
+            announcements.announce(pod, annotations or {}) if announcements else nullcontext()
+        ):
+            try:
+                await self._client.create(
+                    BINDINGS, pod.namespace, binding, pod.name, timeout=ADMISSION_TIMEOUT
+                )
+            except ApiError as error:
+                # Admission comes before storage, so this is a refusal, although its status is 500.
+                if error.status == 500 and "failed calling webhook" in str(error):
+                    raise ApiError(str(error), status=400) from error
+                raise
 
     async def annotate(
         self,

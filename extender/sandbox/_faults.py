@@ -47,6 +47,8 @@ class Request:
 class Effect:
     delay: float = 0
     hold_request: bool = False
+    hang_up: bool = False
+    """Close the client's connection first, as its timeout would."""
     status: int | None = None
     """Answer with this status instead of the API server."""
     retry_after: int | None = None

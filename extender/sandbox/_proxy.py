@@ -7,6 +7,8 @@ RBAC's verb and resource, such as ("watch", "pods") or ("create", "pods/binding"
 
 import asyncio
 import contextlib
+import secrets
+import shutil
 import ssl
 import threading
 import time
@@ -21,6 +23,7 @@ from aiohttp import web
 
 from extender.sandbox._api import Manifest
 from extender.sandbox._faults import Effect, Fault, Request
+from extender.sandbox._pki import issue
 from extender.sandbox._sandbox import Sandbox
 
 
@@ -56,7 +59,7 @@ class Proxy:
 
     def kubeconfig(self, user: str | Mapping[str, Any] | None = None) -> Path:
         """A kubeconfig that leads here. `user` is as in `Sandbox.write_kubeconfig`."""
-        return self._sandbox.write_kubeconfig(server=self.url, user=user)
+        return self._sandbox.write_kubeconfig(server=self.url, user=user, ca=self._ca)
 
     def requests(self, verb: str = "*", resource: str = "*") -> list[Request]:
         return [request for request in list(self._requests) if request.is_a(verb, resource)]
@@ -67,9 +70,11 @@ class Proxy:
     def delay(self, verb: str, resource: str, seconds: float, **match: Unpack[Match]) -> Fault:
         return self._add(verb, resource, Effect(delay=seconds), match)
 
-    def hold(self, verb: str, resource: str, **match: Unpack[Match]) -> Fault:
+    def hold(
+        self, verb: str, resource: str, *, hang_up: bool = False, **match: Unpack[Match]
+    ) -> Fault:
         """Keep requests from the API server. Once released they reach it, client or no client."""
-        return self._add(verb, resource, Effect(hold_request=True), match)
+        return self._add(verb, resource, Effect(hold_request=True, hang_up=hang_up), match)
 
     def hold_reply(self, verb: str, resource: str, **match: Unpack[Match]) -> Fault:
         """Let the API server act, and keep its answer, which ages meanwhile."""
@@ -117,6 +122,20 @@ class Proxy:
         """Send nothing more on the open watches, not even their end, like a half-open socket."""
         self._on_watches(resource, self._silenced.add)
 
+    def rotate_certificate(self) -> None:
+        """Change to a new authority, in our kubeconfigs' CA file too, and close all connections."""
+        directory, name = self._sandbox.directory, f"proxy-{secrets.token_hex(4)}"
+        certificate = issue(directory, name, issue(directory, f"{name}-ca"))
+
+        async def apply() -> None:
+            self._tls.load_cert_chain(certificate.cert, certificate.key)
+            certificate.ca.replace(self._ca)
+            for connection in self._server.connections:
+                if connection.transport:
+                    connection.transport.abort()
+
+        self._run(apply())
+
     def release_all(self) -> None:
         for fault in self._faults:
             fault.release()
@@ -139,7 +158,8 @@ class Proxy:
 
     async def _start(self) -> None:
         certificate = self._sandbox.certificate("proxy")
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._ca = Path(shutil.copy(certificate.ca, certificate.cert.with_suffix(".ca")))
+        self._tls = tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(certificate.cert, certificate.key)
         upstream = ssl.create_default_context(cafile=certificate.ca)
         self._session = aiohttp.ClientSession(
@@ -147,7 +167,8 @@ class Proxy:
             timeout=aiohttp.ClientTimeout(),
             headers={"Accept-Encoding": "identity"},
         )
-        self._runner = web.ServerRunner(web.Server(self._handle), shutdown_timeout=0.01)
+        self._server = web.Server(self._handle)
+        self._runner = web.ServerRunner(self._server, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
         self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
@@ -181,6 +202,8 @@ class Proxy:
         fault.hits.append(request)
         effect = fault.effect
         await asyncio.sleep(effect.delay)
+        if effect.hang_up and raw.transport:
+            raw.transport.abort()
         if effect.hold_request:
             await fault.released.wait()
         if effect.status and not effect.forward:

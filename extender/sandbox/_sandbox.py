@@ -182,16 +182,21 @@ class Sandbox:
         return str(issued["status"]["token"])
 
     def write_kubeconfig(
-        self, *, server: str | None = None, user: str | Mapping[str, Any] | None = None
+        self,
+        *,
+        server: str | None = None,
+        user: str | Mapping[str, Any] | None = None,
+        ca: Path | None = None,
     ) -> Path:
         """A kubeconfig for another `server`, such as a proxy, or another `user`.
 
-        `user` is a token from `create_user`, or a kubeconfig's whole `user` entry.
+        `user` is a token from `create_user`, or a kubeconfig's whole `user` entry. `ca` is a file of
+        the authorities to trust instead of this sandbox's.
         """
         user = user or self._token
         cluster = {
             "server": server or self.api.url,
-            "certificate-authority": str(self._authority.cert),
+            "certificate-authority": str(ca or self._authority.cert),
         }
         credentials = {"token": user} if isinstance(user, str) else dict(user)
         config = {

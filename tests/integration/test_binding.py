@@ -116,25 +116,28 @@ def test_bind_survives_a_mere_update_of_the_pod(api, proxy, extender):
 
 
 @pytest.mark.parametrize("reply", ["is an error", "is dropped", "never comes"])
-def test_stored_binding_keeps_its_slot_whatever_the_reply(api, proxy, extender, reply):
+def test_stored_binding_keeps_its_slot_whatever_the_reply(api, proxy, extender, pool, reply):
     first, second = api.create_all([broker("first"), broker("second")])
     events = proxy.hold_events("pods")
-    {
+    fault = {
         "is an error": lambda: proxy.fail(*BINDING, 500, stored=True, times=1),
         "is dropped": lambda: proxy.drop_reply(*BINDING, times=1),
         "never comes": lambda: proxy.hold_reply(*BINDING, times=1),
     }[reply]()
     assert extender.feasible(first, ["a"]) == ["a"]
 
-    extender.bind(first, "a")
+    pool.submit(extender.bind, first, "a")
 
-    wait_until(lambda: any(r.status for r in proxy.requests("get", "pods")), "a read of the pod")
+    wait_until(lambda: fault.hits and fault.hits[0].status)
+    if reply != "never comes":
+        wait_until(lambda: any(r.status for r in proxy.requests("get", "pods")), "a read of it")
     assert not is_free(extender)
     assert REFUSED in extender.bind(second, "a")
     assert placements(api) == {"first": "a"}
     events.release()
     wait_for_status(extender, reservations=0, pods=1)
     assert not is_free(extender)
+    fault.release()
 
 
 def test_bound_pod_keeps_its_slot_however_late_the_watch_is(api, proxy, serve):
@@ -191,7 +194,7 @@ def test_failed_bind_on_a_deleted_node_leaves_it_empty_on_return(api, proxy, ext
 
 def test_binding_that_commits_after_its_timeout_finds_its_slot_kept(api, proxy, extender):
     first, second = api.create_all([broker("first"), broker("second")])
-    binding = proxy.hold(*BINDING, times=1)
+    binding = proxy.hold(*BINDING, times=1, hang_up=True)
     fence = proxy.hold("patch", "pods", when=lambda request: request.name == "first")
 
     assert extender.bind(first, "a")
@@ -210,7 +213,7 @@ def test_binding_that_commits_after_its_timeout_finds_its_slot_kept(api, proxy, 
 
 def test_slot_is_given_away_only_once_the_late_binding_cannot_commit(api, proxy, extender):
     first, second = api.create_all([broker("first"), broker("second")])
-    binding = proxy.hold(*BINDING, times=1)
+    binding = proxy.hold(*BINDING, times=1, hang_up=True)
 
     assert extender.bind(first, "a")
     wait_for_status(extender, reservations=0)

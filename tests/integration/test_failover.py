@@ -27,7 +27,7 @@ from tests.support.scenes import (
 )
 
 BINDING = ("create", "pods/binding")
-LEASE_DURATION, BINDING_TIMEOUT = 10, 5
+LEASE_DURATION = 10
 QUARANTINE = Path(__file__).with_name("fixtures") / "quarantine.py"
 
 
@@ -131,21 +131,24 @@ def test_takeover_after_sigkill_waits_out_the_lease_and_the_last_binding(api, st
     claim = f'"holderIdentity": "{identity(standby)}"'.encode()
     taken = next(r for r in standby.proxy.requests("update", "leases") if claim in r.body)
     assert taken.time - last_renewal.time >= LEASE_DURATION
-    assert standby.proxy.requests("list", "pods")[-1].time - taken.time >= BINDING_TIMEOUT - 0.01
 
 
-def test_late_binding_of_a_paused_holder_cannot_commit(api, start, pool):
+@pytest.mark.parametrize("announced", [True, False], ids=["announced", "as by an older release"])
+def test_late_binding_of_a_paused_holder_cannot_commit(api, start, pool, announced):
     paused, successor = start(), start()
     first, second = api.create_all([broker("first"), broker("second")])
     # A busy API server is no reason to leave a pod unfenced, nor a webhook to stop binding.
     api.create(pod("guarded"))
     successor.proxy.fail("patch", "pods", 400, when=lambda patch: patch.name == "guarded")
-    successor.proxy.fail("patch", "pods", 429, times=5, when=lambda patch: patch.name == "first")
+    successor.proxy.fail("patch", "pods", 429, times=3, when=lambda patch: patch.name == "first")
     with paused.proxy.hold(*BINDING) as late:
         in_flight = pool.submit(paused.bind, first, "a")
         wait_until(lambda: late.hits)
         paused.send_signal(signal.SIGSTOP)
         try:
+            if not announced:
+                forgotten = {"metadata": {"annotations": {"kube-extender/bindings": None}}}
+                api.patch("Lease", LEASE, forgotten)
             assert successor.bind(second, "a") is None
             late.release()
             assert wait_until(lambda: late.hits[0].status) == 409
@@ -153,7 +156,7 @@ def test_late_binding_of_a_paused_holder_cannot_commit(api, start, pool):
             paused.send_signal(signal.SIGCONT)
 
     assert in_flight.result()
-    assert successor.log_lines('"Left pod unfenced"', "default/guarded")
+    assert announced or successor.log_lines('"Left pod unfenced"', "default/guarded")
     paused.wait_for_log('"Lost binder lease"')
     wait_for_status(paused, reservations=0, pods=1)
     assert placements(api) == {"second": "a"}

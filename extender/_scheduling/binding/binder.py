@@ -64,7 +64,7 @@ class Binder:
         clock: Clock,
         sync_timeout: float,
     ) -> None:
-        self.settler = Settler(engine.cache, pods)
+        self.settler = Settler(engine.cache, pods, clock)
         self.previous_bind = PreviousBindWait()
         self.stall = Stall(clock)
         self._engine, self._cache, self._pods = engine, engine.cache, pods

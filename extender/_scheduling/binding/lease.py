@@ -8,21 +8,28 @@ clocks are ever compared.
 import asyncio
 import math
 import socket
-import time
 import uuid
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import TypeVar
 
+from extender._clock import SYSTEM_CLOCK, Clock
+from extender._kube.client import ADMISSION_TIMEOUT, TIMEOUT
 from extender._kube.errors import ApiError
-from extender._kube.leases import Lease, LeaseClient
+from extender._kube.leases import Announcement, Lease, LeaseClient
+from extender._scheduling.binding.announcements import Announcements
 from extender._telemetry.logs import LogThrottle, log
 
 _DURATION = 10
 _MARGIN = 2.0  # we stop binding this long before a peer could find the Lease expired
 _INTERVAL = 1.0
+_RETRY = 0.25
+_BATCH = 0.02  # the least time between two writes, in which announcements gather
+_SLOW_WRITE = 2.0
 _IDLE = 2.0  # a holder that has not been called for this long gives way to a peer that asks
 _PATIENCE = 3.0  # a failure is reported once it has lasted this long
 _WANTED = 15.0  # a call keeps us asking for this long: kube-scheduler retries within 10s
+
+T = TypeVar("T")
 
 
 class BindPermit:
@@ -62,24 +69,36 @@ class BinderLease(BindPermit):
     def __init__(
         self,
         leases: LeaseClient,
+        *,
         take_over: Callable[[bool], Awaitable[None]],
+        inherit: Callable[[Sequence[Announcement]], Awaitable[None]],
         is_settled: Callable[[], bool],
+        announcements: Announcements,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        """`take_over` brings the view up to date. It is told whether Bindings that nobody has
+        announced may be in flight. `inherit` then reserves room for those that were announced."""
         super().__init__()
         self.name = f"{leases.namespace}/{leases.name}"
-        self._leases = leases
-        self._take_over = take_over
-        self._is_settled = is_settled
+        self._leases, self._clock = leases, clock
+        self._take_over, self._inherit, self._is_settled = take_over, inherit, is_settled
+        self._announcements = announcements
         self._seen: Lease | None = None
         self._seen_at: float | None = None  # when its holder or renewal last changed
+        self._just_held: Lease | None = None  # if the last call was our own write
         self._called_at = self._valid_until = -math.inf
-        self._term: tuple[str, int] | None = None  # the latest in which we held it
+        self._term: tuple[str, int] | None = None  # ours, until we see another
+        self._terms_ended = 0
         self._takeover: asyncio.Task[None] | None = None
         self._caught_up = False
-        self._unreleased = False  # a predecessor's Bindings may be in flight
-        self._error, self._worked_at = "", time.monotonic()
+        # What predecessors may have in flight, until a takeover has dealt with it.
+        self._inherited: Sequence[Announcement] = ()
+        self._unannounced = self._after_expiry = False
+        self._write_took = 0.0
+        self._error, self._failing_since = "", math.inf
         self._hurry = asyncio.Event()
         self._failures = LogThrottle(interval=30)
+        announcements.on_waiting = self._hurry.set
 
     @property
     def holder(self) -> str | None:
@@ -87,20 +106,20 @@ class BinderLease(BindPermit):
 
     @property
     def error(self) -> str:
-        return self._error if time.monotonic() - self._worked_at > _PATIENCE else ""
+        return self._error if self._clock.monotonic() - self._failing_since > _PATIENCE else ""
 
     @property
     def term(self) -> Hashable:
-        return self._term
+        return self._terms_ended
 
     def note_call(self) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if now >= self._valid_until and now - self._called_at > _INTERVAL:
             self._hurry.set()
         self._called_at = now
 
     def not_ready_reason(self) -> str | None:
-        if time.monotonic() >= self._valid_until:
+        if self._clock.monotonic() >= self._valid_until:
             return "the binder Lease"
         return None if self._caught_up else "the previous binder's writes"
 
@@ -109,47 +128,57 @@ class BinderLease(BindPermit):
             return True  # for all that we know
         if self._seen is None or self._seen.holder in ("", self.identity):
             return False
-        return time.monotonic() - self._seen_at < self._seen.duration
+        return self._clock.monotonic() - self._seen_at < self._seen.duration
 
     async def run(self) -> None:
         try:
             while True:
                 self._hurry.clear()
-                await self._attempt(self._step)
+                self._raise_if_takeover_died()
+                pause = await self._attempt(self._step)
+                await self._clock.sleep(pause)
                 asking = self._called_within(_WANTED) and self.holder != self.identity
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurry.wait(), 0.25 if asking else _INTERVAL)
+                interval = _RETRY if asking or self._announcements.waiting else _INTERVAL
+                await self._clock.wait(self._hurry, max(0, interval - pause))
         finally:
-            self._abandon_takeover()
+            self._end_term()
 
     async def resign(self) -> None:
         """For the end of the process, once `run` has stopped."""
 
         async def release_if_held() -> None:
             if (lease := await self._leases.read()) and lease.holder == self.identity:
+                self._observe(lease)
                 await self._give_way(lease)
 
-        if self._term is not None:
+        if self.holder == self.identity:
             await self._attempt(release_if_held)
 
-    async def _attempt(self, action: Callable[[], Awaitable[None]]) -> None:
+    async def _attempt(self, action: Callable[[], Awaitable[None]]) -> float:
+        """Returns how long to leave the API server alone."""
+        started = self._clock.monotonic()
         try:
             await action()
         except ApiError as error:
             if error.status == 409:  # a peer wrote first
                 self._hurry.set()
-                return
-            self._error = str(error)
+                return _BATCH
+            self._error, self._failing_since = str(error), min(self._failing_since, started)
             if self._failures.should_log(None, error.status):
                 log.warning("Failed to update binder lease", lease=self.name, err=str(error))
-        else:
-            self._error, self._worked_at = "", time.monotonic()
+            return max(_RETRY, min(error.retry_after, _INTERVAL))
+        self._failing_since = math.inf
+        return _BATCH
 
     async def _step(self) -> None:
-        lease = await self._leases.read()
-        self._observe(lease)
+        lease, self._just_held = self._just_held, None
+        if (
+            lease is None or not self._announcements.waiting
+        ):  # binds need not wait for a read as well
+            self._observe(lease := await self._leases.read())
         if lease is not None and lease.holder == self.identity:
-            if lease.wanted_by and not self._called_within(_IDLE):
+            busy = self._called_within(_IDLE) or self._announcements.waiting
+            if lease.wanted_by and not busy:
                 await self._give_way(lease)
             else:
                 await self._hold(lease)
@@ -161,46 +190,85 @@ class BinderLease(BindPermit):
             return
         if not self.held_by_peer():
             if self.holder not in (None, self.identity):
-                self._abandon_takeover()  # finishing now, an earlier one would clear the flag
-                self._unreleased = True  # noted before the write, whose reply may be lost
+                # Noted before the write, whose reply may be lost.
+                announced = lease.announced if lease else None
+                self._inherited, self._after_expiry = announced or (), True
+                self._unannounced |= announced is None
             await self._hold(lease)
         elif lease is not None and not lease.wanted_by and self._called_within(_IDLE):
-            await self._leases.ask(lease, self.identity)
+            await self._timed(self._leases.ask(lease, self.identity))
 
     def _observe(self, lease: Lease | None) -> None:
-        # A deleted Lease leaves the last sighting in place: its holder may not have noticed yet.
         previous = self._seen
+        if lease and previous and not lease.follows(previous):
+            log.warning("Binder lease went back", lease=self.name, holder=lease.holder or None)
+            self._unannounced |= previous.holder not in ("", self.identity)  # its list is lost
+            self._end_term()
+        elif self._term is not None and (lease is None or lease.term != self._term):
+            self._end_term()
         if self._seen_at is None or (lease and (not previous or lease.renewal != previous.renewal)):
-            self._seen_at = time.monotonic()
+            self._seen_at = self._clock.monotonic()
+        # A deleted Lease leaves the last sighting in place: its holder may not have noticed yet.
         self._seen = lease or previous
 
     async def _hold(self, lease: Lease | None) -> None:
-        started = time.monotonic()
-        held = await self._leases.hold(lease, self.identity, _DURATION)
-        self._observe(held)
+        # Behind a slow admission webhook, a term must outlast this write and the next.
+        duration = _DURATION + (math.ceil(2 * self._write_took) if self._writes_are_slow() else 0)
+        valid_until = self._clock.monotonic() + duration - _MARGIN
+        self._valid_until = min(self._valid_until, valid_until)
+        with self._announcements.writing() as ours:
+            announced = None if self._unannounced else [*self._inherited, *ours]
+            held = await self._timed(self._leases.hold(lease, self.identity, duration, announced))
+            if lease is None:
+                self._seen = None  # we know that this one is new
+            self._observe(held)
         if self._valid_until == -math.inf:
             log.info("Acquired binder lease", lease=self.name, identity=self.identity)
-        if held.term != self._term:  # someone else has held it since we did
-            self._term, self._caught_up = held.term, False
-            self._abandon_takeover()
-            self._takeover = asyncio.create_task(self._catch_up())
-        self._valid_until = started + _DURATION - _MARGIN
+        if self._term is None:  # someone else may have held it since we did
+            self._term, self._takeover = held.term, asyncio.create_task(self._catch_up())
+        self._valid_until, self._just_held = valid_until, held
+
+    async def _timed(self, write: Awaitable[T]) -> T:
+        """The API server cuts admission short at our timeout, so a slow write earns a long one.
+        Until then it is short, as a dead connection must not cost the Lease."""
+        self._leases.write_timeout = ADMISSION_TIMEOUT if self._writes_are_slow() else TIMEOUT
+        started = self._clock.monotonic()
+        try:
+            return await write
+        finally:
+            self._write_took = min(self._clock.monotonic() - started, ADMISSION_TIMEOUT)
 
     async def _catch_up(self) -> None:
-        await self._take_over(self._unreleased)
-        log.info("Caught up as binder", lease=self.name, afterExpiry=self._unreleased)
-        self._caught_up, self._unreleased = True, False
+        await self._take_over(self._unannounced)
+        await self._inherit(self._inherited)
+        self._announcements.open(self._inherited)
+        log.info("Caught up as binder", lease=self.name, afterExpiry=self._after_expiry)
+        self._caught_up, self._inherited = True, ()
+        self._unannounced = self._after_expiry = False
+
+    def _raise_if_takeover_died(self) -> None:
+        """We would go on renewing the Lease, and nothing would ever bind."""
+        if self._takeover is not None and self._takeover.done() and not self._caught_up:
+            cause = None if self._takeover.cancelled() else self._takeover.exception()
+            raise RuntimeError("the takeover of the binder Lease has failed") from cause
 
     async def _give_way(self, lease: Lease) -> None:
         """Release it if nothing is in doubt. If not, it expires, and our successor takes care."""
         self._valid_until = self._called_at = -math.inf
-        if self._is_settled() and not self._unreleased:
-            self._observe(await self._leases.release(lease))
+        if self._is_settled() and not self._unannounced and not self._inherited:
+            self._observe(await self._timed(self._leases.release(lease)))
             log.info("Released binder lease", lease=self.name)
 
-    def _abandon_takeover(self) -> None:
+    def _end_term(self) -> None:
+        self._term, self._caught_up = None, False
+        self._terms_ended += 1
         if self._takeover is not None:
             self._takeover.cancel()
+            self._takeover = None
+        self._announcements.close()
+
+    def _writes_are_slow(self) -> bool:
+        return self._write_took > _SLOW_WRITE
 
     def _called_within(self, seconds: float) -> bool:
-        return time.monotonic() - self._called_at < seconds
+        return self._clock.monotonic() - self._called_at < seconds

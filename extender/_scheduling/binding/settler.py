@@ -5,23 +5,25 @@ that the pod was judged at, so once the pod is unbound at any other, that Bindin
 """
 
 import asyncio
-import time
-from itertools import islice
+import math
 
-from extender._cache.cluster import ClusterCache, Reservation
+from extender._cache.cluster import ClusterCache
+from extender._cache.placements import Reservation
+from extender._clock import SYSTEM_CLOCK, Clock
 from extender._kube.errors import ApiError
 from extender._scheduling.pods import FENCE, PodClient
 from extender._telemetry.logs import LogThrottle, log
 
 _INTERVAL = 0.2
 _RECHECK = 10.0  # a pod that is bound and deleted within a gap never shows in the watch
-_CONCURRENCY = 16
+_PER_ROUND = 16
+_CONCURRENCY = 256  # a fence can wait for half a minute in an admission webhook
 
 
 class Settler:
-    def __init__(self, cache: ClusterCache, pods: PodClient) -> None:
-        self._cache = cache
-        self._pods = pods
+    def __init__(self, cache: ClusterCache, pods: PodClient, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._cache, self._pods, self._clock = cache, pods, clock
+        self._settling = 0
         self._due: dict[Reservation, float] = {}
         self._in_doubt: set[Reservation] = set()
         self._failures = LogThrottle(interval=60)
@@ -29,7 +31,7 @@ class Settler:
     def follow(self, reservation: Reservation, *, bound: bool) -> None:
         """Take over a reservation whose Binding is known to be stored, or else is in doubt."""
         if self._cache.is_reserved(reservation):
-            self._due[reservation] = time.monotonic() + (_RECHECK if bound else 0)
+            self._due[reservation] = self._clock.monotonic() + (_RECHECK if bound else 0)
             if not bound:
                 self._in_doubt.add(reservation)
 
@@ -37,18 +39,23 @@ class Settler:
         return any(map(self._cache.is_reserved, self._in_doubt))
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_INTERVAL)
-            await self._settle_due()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._clock.sleep(_INTERVAL)
+                for reservation in self._take_due():
+                    tasks.create_task(self._settle(reservation))
 
-    async def _settle_due(self) -> None:
+    def _take_due(self) -> list[Reservation]:
         self._due = {each: at for each, at in self._due.items() if self._cache.is_reserved(each)}
         self._in_doubt &= self._due.keys()
-        now = time.monotonic()
+        now = self._clock.monotonic()
         due = sorted(
             (each for each, at in self._due.items() if at <= now), key=self._due.__getitem__
         )
-        await asyncio.gather(*map(self._settle, islice(due, _CONCURRENCY)))
+        del due[min(_PER_ROUND, _CONCURRENCY - self._settling) :]
+        self._due.update(dict.fromkeys(due, math.inf))
+        self._settling += len(due)
+        return due
 
     async def _settle(self, reservation: Reservation) -> None:
         pod = reservation.pod
@@ -59,17 +66,19 @@ class Settler:
                 if current and current.resource_version == pod.resource_version:
                     raise ApiError("the patch did not change the pod")
         except ApiError as error:
-            self._due[reservation] = time.monotonic() + max(1, error.retry_after)
+            self._due[reservation] = self._clock.monotonic() + max(1, error.retry_after)
             if self._failures.should_log(pod.uid):
                 log.warning("Failed to settle reservation", pod=pod.key, err=str(error))
             return
+        finally:
+            self._settling -= 1
         if current is None or current.finished:
             self._release(reservation, "the pod is gone or finished")
         elif current.node_name != pod.node_name:
             self._release(reservation, "the Binding was not stored, and no longer can be")
         else:
             self._in_doubt.discard(reservation)
-            self._due[reservation] = time.monotonic() + _RECHECK
+            self._due[reservation] = self._clock.monotonic() + _RECHECK
 
     def _release(self, reservation: Reservation, reason: str) -> None:
         if self._cache.is_reserved(reservation):
