@@ -190,8 +190,8 @@ class Sandbox:
     ) -> Path:
         """A kubeconfig for another `server`, such as a proxy, or another `user`.
 
-        `user` is a token from `create_user`, or a kubeconfig's whole `user` entry. `ca` is a file of
-        the authorities to trust instead of this sandbox's.
+        `user` is a token from `create_user`, or a kubeconfig's whole `user` entry. `ca` is a file
+        of the authorities to trust instead of this sandbox's.
         """
         user = user or self._token
         cluster = {

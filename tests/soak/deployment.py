@@ -12,19 +12,20 @@ from tests.support.replicas import FOLLOW_PLAN, LEADER_ELECTION, TAKE_LEASE
 MAX_STALENESS = 9
 _FAILURE_THRESHOLD = 3
 _INITIAL_DELAY = 5
+_SHORT_BACKOFF = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 2}
 _DEMANDED_EXITS = (0, -signal.SIGTERM, -signal.SIGKILL)
 
 
 class Witness:
-    """A second API server on the same etcd, which no fault touches.
+    """A second API server on the same etcd. No fault touches it, but for a restore of etcd.
 
     The history is read from it, so it has no gaps, and the churn goes through it, so the cluster
     moves on while the replicas' API server is down.
     """
 
     def __init__(self, sandbox: Sandbox):
-        url = sandbox._start_api_server().url
-        self.api = Api(url, sandbox._token, sandbox._tls)
+        self.server = sandbox._start_api_server()
+        self.api = Api(self.server.url, sandbox._token, sandbox._tls)
         headers = {"Authorization": f"Bearer {sandbox._token}"}
         self._http = urllib3.PoolManager(
             headers=headers, ssl_context=sandbox._tls, maxsize=4, retries=False
@@ -49,7 +50,7 @@ class Replica:
             kubeconfig=proxy.kubeconfig(token),
         )
         self.scheduler = sandbox.start_scheduler(
-            self.extender, config={"leaderElection": LEADER_ELECTION, "podMaxBackoffSeconds": 2}
+            self.extender, config={"leaderElection": LEADER_ELECTION, **_SHORT_BACKOFF}
         )
         self.crashes = []
         self.gave_way = 0

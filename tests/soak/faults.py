@@ -1,14 +1,17 @@
 """The faults. Each runs in its own thread, draws from its own generator, and cleans up."""
 
+import secrets
 import signal
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from extender.sandbox import wait_until
 from tests.soak.deployment import MAX_STALENESS
+from tests.soak.locks import SharedLock
 from tests.soak.workload import WORKER_CAPS, rules
-from tests.support.replicas import edit_policy
+from tests.support import etcd, webhook
+from tests.support.replicas import LEASE, edit_policy
 
 PATIENCE = 180
 _BINDING = ("create", "pods/binding")
@@ -22,6 +25,11 @@ WEIGHTS = {
     "kill_scheduler": 1,
     "pause_scheduler": 1,
     "restart_api_server": 1,
+    "restore_etcd": 1,
+    "rotate_certificate": 3,
+    "hang_webhook_on_bindings": 1,
+    "hang_webhook_on_pod_updates": 2,
+    "hang_webhook_on_lease": 1,
     "fail_over_to_lagging_standby": 2,
     "shut_leaders_gate": 1,
     "expire_watches": 4,
@@ -44,12 +52,16 @@ def schedule(random):
 
 
 class Faults:
-    def __init__(self, sandbox, api, replicas):
-        self._sandbox, self._api, self._replicas = sandbox, api, replicas
+    def __init__(self, sandbox, witness, replicas, recorder, churn):
+        self._sandbox, self._witness, self._api = sandbox, witness, witness.api
+        self._replicas, self._recorder, self._churn = replicas, recorder, churn
         # The first extender leads first, so it warms up at once. It is never ended, so its memory
         # has the whole run to grow in.
         self._mortal = replicas[1].extender
         self._api_server = threading.Lock()
+        # A restore has this alone. It is shared by the faults that write to the cluster, and by
+        # those that delay a Binding: nothing can stop one that was sent before a restore.
+        self._storage = SharedLock()
 
     def kill_extender(self, random):
         self._end(self._mortal, signal.SIGKILL)
@@ -59,7 +71,8 @@ class Faults:
 
     def pause_extender(self, random):
         """For longer than the Lease lasts, half of the time."""
-        self._pause(self._leader().extender, random.choice([2, 14]))
+        with self._storage.shared():
+            self._pause(self._leader().extender, random.choice([2, 14]))
 
     def kill_scheduler(self, random):
         self._end(self._leader().scheduler, signal.SIGKILL)
@@ -69,8 +82,45 @@ class Faults:
         self._pause(self._leader().scheduler, random.choice([2, 8]))
 
     def restart_api_server(self, random):
-        with self._api_server:
+        with self._storage.shared(), self._api_server:
             self._sandbox.api_server.restart().wait_ready(PATIENCE)
+
+    def restore_etcd(self, random):
+        """The kube-schedulers are restarted, as Kubernetes' manual asks. The extenders are not."""
+        with self._storage.alone():
+            snapshot, replaced = etcd.snapshot(self._sandbox), self._churn.replaced
+            self._edit_policy(random)
+            lost = random.randint(1, 40)
+            with suppress(TimeoutError):
+                wait_until(lambda: self._churn.replaced > replaced + lost, timeout=5)
+            with self._churn.paused():
+                self._sandbox.api_server.kill()
+                self._recorder.stop()
+                self._witness.server.kill()
+                etcd.restore(self._sandbox, snapshot)
+                self._witness.server.restart().wait_ready(PATIENCE)
+                self._recorder.start()
+                self._sandbox.api_server.restart()
+                for replica in self._replicas:
+                    replica.scheduler.send_signal(signal.SIGKILL)
+                self._sandbox.api_server.wait_ready(PATIENCE)
+
+    def rotate_certificate(self, random):
+        """The API server, as one replica sees it, gets a certificate from another authority."""
+        random.choice(self._replicas).proxy.rotate_certificate()
+
+    def hang_webhook_on_bindings(self, random):
+        self._hang_webhook(random, webhook.BINDINGS, on_failure=random.choice(["Ignore", "Fail"]))
+
+    def hang_webhook_on_pod_updates(self, random):
+        """It delays or stops fences and wake-ups."""
+        self._hang_webhook(
+            random, webhook.POD_UPDATES, on_failure=random.choice(["Ignore", "Fail"])
+        )
+
+    def hang_webhook_on_lease(self, random):
+        ours = {"name": "ours", "expression": f"request.name == '{LEASE}'"}
+        self._hang_webhook(random, webhook.LEASE_UPDATES, matchConditions=[ours])
 
     def fail_over_to_lagging_standby(self, random):
         leader = self._leader()
@@ -127,17 +177,34 @@ class Faults:
         self._hit_bindings(lose, seconds=6)
 
     def delay_binding(self, random):
-        """It reaches the API server just before, or well after, its sender has given up."""
-        self._hit_bindings(lambda proxy: proxy.hold(*_BINDING, times=3), random.uniform(4, 8))
+        """It reaches the API server late, and mostly after its sender has given up."""
+        hang_up, seconds = random.random() < 0.7, random.uniform(0, 8)
+        with self._storage.shared():
+            self._hit_bindings(lambda p: p.hold(*_BINDING, times=3, hang_up=hang_up), seconds)
 
     def edit_policy(self, random):
+        with self._storage.shared():
+            self._edit_policy(random)
+
+    def break_policy(self, random):
+        """Were any of it applied, the brokers would have no cap. It stays until the next edit."""
+        with self._storage.shared():
+            edit_policy(self._api, [{"name": "typo", "plugin": "GroupCup"}, rules(1)[-1]])
+
+    def _edit_policy(self, random):
         edited = rules(random.choice(WORKER_CAPS))
         edited[-1]["weight"] = random.randint(1, 10)
         edit_policy(self._api, edited)
 
-    def break_policy(self, random):
-        """Were any of it applied, the brokers would have no cap. It stays until the next edit."""
-        edit_policy(self._api, [{"name": "typo", "plugin": "GroupCup"}, rules(1)[-1]])
+    def _hang_webhook(self, random, rule, **options):
+        name = f"hanging-{secrets.token_hex(4)}"
+        with self._storage.shared(), webhook.silent_server() as url:
+            hanging = webhook.webhook(url, rule, seconds=random.choice([2, 6]), **options)
+            self._api.create(
+                {"kind": webhook.KIND, "metadata": {"name": name}, "webhooks": [hanging]}
+            )
+            time.sleep(random.uniform(4, 10))
+            self._api.delete(webhook.KIND, name)
 
     def _leader(self):
         def find():

@@ -6,11 +6,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
+import urllib3
 import yaml
 
+from extender.sandbox import wait_until
 from tests.support.replicas import PLAN
 
 ZONE = "topology.kubernetes.io/zone"
+_ERA = 10**9
 
 
 class Pod(NamedTuple):
@@ -38,7 +41,7 @@ class Plan(NamedTuple):
 
 
 class Change(NamedTuple):
-    revision: int  # one etcd stores all kinds, so this orders them all
+    revision: int  # one etcd stores all kinds, so this orders them all; each restore adds _ERA
     time: float
     kind: str
     name: str
@@ -82,18 +85,33 @@ _KINDS = {
 
 
 class Recorder:
-    """Watches from an empty cluster on. It never relists, so a gap is an error and not a hole."""
+    """Watches from an empty cluster on. It lists only after a restore of etcd, so any other gap is
+    an error and not a hole."""
 
-    def __init__(self, witness):
-        self._witness = witness
+    def __init__(self, witness, spawn):
+        self._witness, self._spawn = witness, spawn
         self._changes = []
         self._current = {kind: {} for kind in _KINDS}
         self._lock = threading.Lock()
+        self._era = 0
 
-    def watches(self):
-        """One function for each kind, to run in a thread until the API server ends."""
-        start = self._witness.api.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
-        return [lambda kind=kind: self._watch(kind, start) for kind in _KINDS]
+    def start(self):
+        """Nothing may be writing. What exists is recorded as if all had been deleted and created
+        again, so that a restore which brings a bound pod back is not taken for a bind."""
+        start = int(self._witness.api.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"])
+        at = self._era + start, time.time()
+        for kind in _KINDS.keys() - {"Plan"}:
+            for name in self.current(kind):
+                self._record(Change(*at, kind, name, None))
+        for kind in _KINDS:
+            for name, state in self.fresh_list(kind).items():
+                self._record(Change(*at, kind, name, state))
+            self._spawn(self._watch, kind, start, self._era)
+
+    def stop(self):
+        """Nothing may be writing. Once this returns, the witness can be stopped."""
+        wait_until(self.is_complete, "the history to reach the present", timeout=120, interval=0.2)
+        self._era += _ERA
 
     def current(self, kind):
         with self._lock:
@@ -111,18 +129,26 @@ class Recorder:
     def is_complete(self):
         return all(self.current(kind) == self.fresh_list(kind) for kind in _KINDS)
 
-    def _watch(self, kind, revision):
+    def _watch(self, kind, revision, era):
+        try:
+            while era == self._era:
+                revision = self._watch_once(kind, revision, era)
+        except urllib3.exceptions.HTTPError:
+            if era == self._era:
+                raise
+
+    def _watch_once(self, kind, revision, era):
         path, parse = _KINDS[kind]
-        while True:
-            query = f"watch=true&allowWatchBookmarks=true&resourceVersion={revision}"
-            for event in map(msgspec.json.decode, self._witness.stream(path + query)):
-                if event["type"] == "ERROR":
-                    raise RuntimeError(f"the history of {kind} has a gap: {event['object']}")
-                metadata = event["object"]["metadata"]
-                revision = int(metadata["resourceVersion"])
-                if event["type"] != "BOOKMARK":
-                    state = None if event["type"] == "DELETED" else parse(event["object"])
-                    self._record(Change(revision, time.time(), kind, metadata["name"], state))
+        query = f"watch=true&allowWatchBookmarks=true&resourceVersion={revision}"
+        for event in map(msgspec.json.decode, self._witness.stream(path + query)):
+            if event["type"] == "ERROR":
+                raise RuntimeError(f"the history of {kind} has a gap: {event['object']}")
+            metadata = event["object"]["metadata"]
+            revision = int(metadata["resourceVersion"])
+            if event["type"] != "BOOKMARK":
+                state = None if event["type"] == "DELETED" else parse(event["object"])
+                self._record(Change(era + revision, time.time(), kind, metadata["name"], state))
+        return revision
 
     def _record(self, change):
         with self._lock:

@@ -25,6 +25,10 @@ _SETTLING = 90
 _TOLD = (
     "Caught up as binder",
     "afterExpiry=true",
+    "Inherited reservation",
+    "Binder lease went back",
+    "Storage may have gone back",
+    "Reloaded credentials",
     "Closed the gate",
     "Refused bind",
     "Released reservation",
@@ -64,8 +68,8 @@ def run(*, seed, faults, binds, only=None, mutation=None, say=print):
 class Soak:
     def __init__(self, sandbox, seed, say):
         self._sandbox, self._seed, self._say = sandbox, seed, say
-        witness = Witness(sandbox)
-        self._api, self._recorder = witness.api, Recorder(witness)
+        self._witness = witness = Witness(sandbox)
+        self._api, self._recorder = witness.api, Recorder(witness, self._spawn)
         self._churn = Churn(self._api, self._recorder, seed)
         self._quiet, self._over = threading.Event(), threading.Event()
         self._injected, self._memory, self._errors = Counter(), [], []
@@ -73,8 +77,7 @@ class Soak:
         self._started = time.monotonic()
 
     def start(self, proxies, flags):
-        for watch in self._recorder.watches():
-            self._spawn(watch)
+        self._recorder.start()
         create_policy(self._api, rules(WORKER_CAPS[0]))
         token = self._sandbox.create_user("replica", REPLICA_RULES)
         for name, proxy in zip("ab", proxies, strict=True):
@@ -88,7 +91,7 @@ class Soak:
             self._spawn(loop, self._quiet)
             for loop in (self._churn.churn_pods, self._churn.churn_nodes)
         ]
-        injector = Faults(self._sandbox, self._api, self._replicas)
+        injector = Faults(self._sandbox, self._witness, self._replicas, self._recorder, self._churn)
         dice = random.Random(self._seed)
         names = itertools.islice(itertools.repeat(only) if only else schedule(dice), faults)
         running = []
@@ -98,7 +101,8 @@ class Soak:
             for name in volley:
                 self._injected[name] += 1
                 elapsed = time.monotonic() - self._started
-                self._say(f"{elapsed:4.0f}s {self._churn.replaced:6} binds  {name}")
+                progress = f"{self._churn.replaced:6} binds {self._memory[-1]:6.1f} MiB"
+                self._say(f"{elapsed:4.0f}s {progress}  {name}")
                 running.append(self._spawn(getattr(injector, name), random.Random(dice.random())))
                 time.sleep(dice.uniform(0, 0.6))
             if only:

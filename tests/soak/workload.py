@@ -3,9 +3,11 @@
 import itertools
 import random
 import time
+from contextlib import contextmanager, suppress
 
-from extender.sandbox import node, pod
+from extender.sandbox import ApiError, node, pod
 from tests.soak.history import ZONE
+from tests.soak.locks import SharedLock
 
 STABLE_NODES = [f"stable-{i}" for i in range(18)]
 SPOT_NODES = [f"spot-{i}" for i in range(4)]  # these are cordoned, deleted and created again
@@ -51,7 +53,8 @@ class Churn:
             for (role, group), size in POPULATION.items()
             for i in range(size)
         }
-        self._uids = {}
+        self._uids, self._spot_nodes = {}, dict.fromkeys(SPOT_NODES, "ready")
+        self._lock = SharedLock()
         self.replaced = 0  # pods that were bound, and so a lower bound on the binds
 
     def populate(self):
@@ -63,31 +66,54 @@ class Churn:
 
     def churn_pods(self, stop):
         while not stop.is_set():
-            seen = self._recorder.current("Pod")
-            seen = {name: each for name, each in seen.items() if each.uid == self._uids[name]}
-            bound = sorted(name for name, each in seen.items() if each.node)
-            pending = sorted(seen.keys() - bound)
-            backlog = len(self._uids) - len(bound) - sum(seen[name].refused for name in pending)
-            if backlog >= _BACKLOG or not bound:
-                time.sleep(0.02)
-            elif pending and self._random.random() < 0.03:  # this races with its bind
-                self._replace(self._random.choice(pending))
-            else:
-                self._retire(self._random.choice(bound))
+            with self._lock.shared():
+                self._change_a_pod()
 
     def churn_nodes(self, stop):
-        states = dict.fromkeys(SPOT_NODES, "ready")
         while not stop.wait(_NODE_INTERVAL):
-            name = self._node_random.choice(SPOT_NODES)
-            old = states[name]
-            new = self._node_random.choice(["cordoned", "deleted"]) if old == "ready" else "ready"
-            if new == "deleted":  # its pods stay, as orphans
-                self._api.delete("Node", name)
-            elif old == "deleted":
-                self._api.create(node(name))
-            else:
-                self._api.patch("Node", name, {"spec": {"unschedulable": new == "cordoned"}})
-            states[name] = new
+            with self._lock.shared():
+                self._change_a_node()
+
+    @contextmanager
+    def paused(self):
+        """Afterwards it goes on from whatever the recorder has, which may be an earlier state."""
+        with self._lock.alone():
+            yield
+            nodes, pods = self._recorder.current("Node"), self._recorder.current("Pod")
+            for name in SPOT_NODES:
+                cordoned = name in nodes and nodes[name].cordoned
+                state = "cordoned" if cordoned else "ready" if name in nodes else "deleted"
+                self._spot_nodes[name] = state
+            self._uids = {name: each.uid for name, each in pods.items()}
+            for name in self._manifests.keys() - pods.keys():
+                with suppress(ApiError):  # it is there if it had finished
+                    self._api.delete("Pod", name)
+                self._create(name)
+
+    def _change_a_pod(self):
+        seen = self._recorder.current("Pod")
+        seen = {name: each for name, each in seen.items() if each.uid == self._uids[name]}
+        bound = sorted(name for name, each in seen.items() if each.node)
+        pending = sorted(seen.keys() - bound)
+        backlog = len(self._uids) - len(bound) - sum(seen[name].refused for name in pending)
+        if backlog >= _BACKLOG or not bound:
+            time.sleep(0.05)
+        elif pending and self._random.random() < 0.03:  # this races with its bind
+            self._replace(self._random.choice(pending))
+        else:
+            self._retire(self._random.choice(bound))
+
+    def _change_a_node(self):
+        name = self._node_random.choice(SPOT_NODES)
+        old = self._spot_nodes[name]
+        new = self._node_random.choice(["cordoned", "deleted"]) if old == "ready" else "ready"
+        if new == "deleted":  # its pods stay, as orphans
+            self._api.delete("Node", name)
+        elif old == "deleted":
+            self._api.create(node(name))
+        else:
+            self._api.patch("Node", name, {"spec": {"unschedulable": new == "cordoned"}})
+        self._spot_nodes[name] = new
 
     def _retire(self, name):
         ending = self._random.random()
