@@ -8,7 +8,10 @@ from collections import Counter
 from pathlib import Path
 
 from extender._manifests import SCHEDULER_NAME, node, pod
+from extender._plugins.gpu_share import GPUShare
+from extender._server.scheduler_config import scheduler_config
 from extender.sandbox._api import Api, ApiError, Manifest
+from extender.sandbox._device_plugin import DevicePlugin, cards_wanted, gpu_node
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._narrator import Narrator
 from extender.sandbox._proxy import Proxy
@@ -27,9 +30,14 @@ rules:
   plugin: StartupThrottle
   match: {podSelector: {matchLabels: {start: gentle}}}
   args: {max: 2}
+- name: gpu
+  plugin: GPUShare
+  shortlist: 1
+  match: {nodeSelector: {matchLabels: {gpu: "on"}}}
 """
 _CROWD = 20
 _STARTUP_SECONDS = 2
+_SHARES = {"chat": 60, "embed": 40, "speech": 70, "notebook": 30}  # percent of a card
 
 
 def run_demo(*, keep: bool) -> None:
@@ -39,6 +47,7 @@ def run_demo(*, keep: bool) -> None:
         story.gate()
         story.orphan()
         story.stampede()
+        story.gpus()
         story.ending(keep)
 
 
@@ -47,6 +56,7 @@ class _Story:
         self._sandbox, self._api, self._proxy = sandbox, sandbox.api, proxy
         self._tell = Narrator()
         self._kubelet = _Kubelet(sandbox.api)
+        self._device_plugin = DevicePlugin(sandbox.api)
         self._lines_read = 0
 
     def introduction(self) -> None:
@@ -71,7 +81,8 @@ class _Story:
             self._extender = self._sandbox.start_extender(
                 "--sync-timeout=9s", policy=_POLICY, kubeconfig=self._proxy.kubeconfig(), wait=False
             ).wait_listening()
-            self._sandbox.start_scheduler(self._extender)
+            settings = scheduler_config(unadvertised=GPUShare.unadvertised_resources)
+            self._sandbox.start_scheduler(self._extender, config={"profiles": settings["profiles"]})
             self._api.create(_broker("broker-1"))
             self._show_log_until('"Held request at the gate"')
             self._tell.say("The filter call waits. Now the list arrives.")
@@ -114,6 +125,28 @@ class _Story:
             self._tell.log_line(line)
         self._lines_read = len(lines)
 
+    def gpus(self) -> None:
+        self._tell.heading("4. Sharing GPUs")
+        self._tell.say(
+            "gpu-1 and gpu-2 join with two cards each. The cards are made up, and a stand-in plays "
+            f"HAMi's device plugin. {len(_SHARES)} pods ask for part of a card, and are given:"
+        )
+        taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+        for name in "gpu-1", "gpu-2":
+            self._api.create(gpu_node(name, 2, taints=taints))
+            self._extender.wait_for_log('"Registered node"', name)
+        for name, percent in _SHARES.items():
+            self._start_gpu_pod(name, 1, percent)
+        self._tell.say("They fill the cards of one node, so a job that needs two whole ones fits.")
+        self._start_gpu_pod("train", 2, 100)
+        self._tell.say("Now every card is full, though kube-scheduler still counts free GPU slots.")
+        self._api.create(_gpu_pod("late", 1, 30))
+        self._tell.log_line(self._extender.wait_for_log('"Refused pod"', "default/late"))
+        self._tell.say("notebook ends, and late gets its share.")
+        self._api.set_finished("notebook")
+        self._show_grants("late")
+        self._lines_read = len(self._extender.log.splitlines())
+
     def ending(self, keep: bool) -> None:
         if not keep:
             self._tell.say("That is all. To play with this cluster yourself: extender demo --keep")
@@ -134,6 +167,7 @@ class _Story:
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 self._kubelet.step()
+                self._device_plugin.step()
                 self._show_log()
                 time.sleep(0.25)
 
@@ -156,6 +190,20 @@ class _Story:
         self._tell.bars({name: peak[name] for name in nodes})
         most, elapsed = max(peak[name] for name in nodes), time.monotonic() - started
         self._tell.result(f"at most {most} starting on one node; all Ready after {elapsed:.0f} s")
+
+    def _start_gpu_pod(self, name: str, cards: int, percent: int) -> None:
+        self._api.create(_gpu_pod(name, cards, percent))
+        self._show_grants(name)
+
+    def _show_grants(self, name: str) -> None:
+        def granted() -> bool:
+            self._device_plugin.step()
+            return name in self._device_plugin.grants
+
+        wait_until(granted, f"{name} to get its cards", timeout=60)
+        grants = self._device_plugin.grants[name]["main"]
+        cards = " and ".join(grant.uuid for grant in grants)
+        self._tell.result(f"{name}: {grants[0].memory} MiB and {grants[0].cores}% of {cards}")
 
     def _show_placement(self, name: str, expected: str) -> None:
         self._show_log_until('"Bound pod"', name)
@@ -189,6 +237,8 @@ class _Kubelet:
             with contextlib.suppress(ApiError):  # Someone may have deleted it since.
                 if "deletionTimestamp" in meta:
                     self._api.delete("Pod", meta["name"], meta["namespace"])
+                elif cards_wanted(item):
+                    continue  # The device plugin's stand-in starts it.
                 elif "nodeName" in item["spec"] and item["status"]["phase"] == "Pending":
                     since = self._first_seen.setdefault(meta["uid"], now)
                     if now - since >= _STARTUP_SECONDS:
@@ -202,3 +252,9 @@ def _is_running(item: Manifest) -> bool:
 
 def _broker(name: str, on: str | None = None) -> Manifest:
     return pod(name, node=on, labels={"role": "broker"}, requests={"cpu": 4, "memory": "16Gi"})
+
+
+def _gpu_pod(name: str, cards: int, percent: int) -> Manifest:
+    share = dict.fromkeys(("nvidia.com/gpumem-percentage", "nvidia.com/gpucores"), percent)
+    tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists"}]
+    return pod(name, limits={"nvidia.com/gpu": cards, **share}, tolerations=tolerations)

@@ -41,6 +41,10 @@ def test_demo_tells_the_story_and_keeps_a_cluster_that_its_hints_work_on(tmp_pat
         '"Adopted orphan pod"',
         "broker-3 is Pending",
         "broker-3 is on worker-4",
+        "notebook: 4800 MiB and 30% of GPU-gpu-1-1",
+        "train: 16000 MiB and 100% of GPU-gpu-2-0 and GPU-gpu-2-1",
+        "insufficient GPU memory",
+        "late: 4800 MiB and 30% of GPU-gpu-1-1",
     ]
     assert sorted(beats, key=story.index) == beats
     unthrottled, throttled = map(int, re.findall(r"at most (\d+) starting", story))

@@ -1,0 +1,10 @@
+# yaml-language-server: $schema=../policy.schema.json
+# Shares GPUs through HAMi's device plugin: see docs/gpu.md.
+apiVersion: kube-extender/v1
+kind: SchedulingPolicy
+rules:
+- name: gpu
+  plugin: GPUShare
+  shortlist: 1
+  # Pods without a GPU keep their choice of the other nodes.
+  match: {nodeSelector: {matchLabels: {gpu: "on"}}}

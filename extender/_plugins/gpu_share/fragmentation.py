@@ -1,0 +1,192 @@
+"""How much of a node's free GPU capacity the pods that are likely to come could not use.
+
+The measure follows Weng et al., "Beware of Fragmentation", USENIX ATC 2023, with two changes. The
+mix of pods is learned from the cluster. And it counts the cards that would be left over when the
+node's CPU or memory runs out, which shows that loss many pods before it happens.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from extender import Pod
+from extender._plugins.gpu_share.cards import Card, Cards, free_portion, obstacle, taken
+from extender._plugins.gpu_share.fit import fit
+from extender._plugins.gpu_share.request import Ask, Consumer, Request
+
+_MAX_ASKS = 128  # the commonest; each new state of a card is tried against them all
+_MIN_OVERLAP = 0.75  # of a snapshot with the present mix
+_MAX_GROWTH = 8  # of the number of pods since a snapshot, which may have missed the rare kinds
+_TIE = 1e-5  # among equals the fuller card or node wins, which keeps the others whole
+
+
+class Kind(NamedTuple):
+    """A placed pod, as far as it tells what later pods will ask for."""
+
+    ask: Ask
+    cards: int
+    portion: float  # of a card, summed over its cards
+    cpu: int
+    memory: int
+
+
+def kind_of(pod: Pod, request: Request, card: Card) -> Kind:
+    """Its largest container stands for the pod."""
+
+    def portion(consumer: Consumer) -> float:
+        return consumer.cards * card.portion(card.needed_by(consumer.ask))
+
+    largest = max(request.consumers, key=portion)
+    total = max(portion(largest), sum(portion(each) for each in request.consumers if not each.init))
+    return Kind(largest.ask, largest.cards, total, pod.requests["cpu"], pod.requests["memory"])
+
+
+class Room(NamedTuple):
+    """What a node's cards have left, in cards."""
+
+    free: float
+    unusable: float
+
+
+class _Distribution:
+    def __init__(self, weighted: Iterable[tuple[float, float]]) -> None:
+        pairs = sorted((value, weight) for value, weight in weighted if value > 0)
+        self._values = [value for value, _ in pairs]
+        self._weights = _sums_from_each([weight for _, weight in pairs])
+        self._inverses = _sums_from_each([weight / value for value, weight in pairs])
+
+    def above(self, value: float) -> float:
+        """The share of pods whose value is greater."""
+        return self._weights[bisect_right(self._values, value)]
+
+    def left_over(self, cards: float, supply: float) -> float:
+        """The mean of `max(0, cards - supply / value)`, where the values are amounts per card."""
+        first = bisect_right(self._values, supply / cards)
+        return self._weights[first] * cards - self._inverses[first] * supply
+
+
+def _sums_from_each(values: list[float]) -> list[float]:
+    return [*accumulate(reversed(values), initial=0.0)][::-1]
+
+
+class Mix:
+    """A snapshot of the kinds of pod. It never changes, so it can be part of a pod's shape."""
+
+    def __init__(self, counts: Mapping[Kind, int]) -> None:
+        self.total = sum(counts.values())
+        self.shares = {kind: count / self.total for kind, count in counts.items()}
+        kinds = self.shares.items()
+        self._cards = _Distribution((kind.cards, share) for kind, share in kinds)
+        self._cpu = _Distribution((kind.cpu, share) for kind, share in kinds)
+        self._cpu_per_card = _Distribution((k.cpu / k.portion, share) for k, share in kinds)
+        self._memory_per_card = _Distribution((k.memory / k.portion, share) for k, share in kinds)
+        asks = Counter([Ask()])  # whatever has come so far, a pod may want a whole card
+        for kind, count in counts.items():
+            asks[kind.ask] += count
+        self._asks = asks.most_common(_MAX_ASKS)
+        self._asked = sum(count for _, count in self._asks)
+
+    def misfits(self, card: Card) -> float:
+        """The share of pods that the card could not take."""
+        return sum(count for ask, count in self._asks if obstacle(card, ask)) / self._asked
+
+    def short_of_cpu(self, cpu: int) -> float:
+        return self._cpu.above(cpu)
+
+    def preference(self, card: Card, ask: Ask) -> float:
+        return _card_growth(self, card, ask)
+
+    def room(self, cards: Sequence[Card]) -> Room:
+        free = lost = 0.0
+        whole = 0
+        for card in cards:
+            if portion := free_portion(card):
+                free += portion
+                lost += unusable(self, card)
+                whole += not card.used.slots
+        return Room(free, lost + whole * self._cards.above(whole))
+
+    def fragment(self, room: Room, cpu: int, memory: int) -> float:
+        """In cards, given the CPU and memory that the node has left."""
+        free, lost = room
+        if not free:
+            return 0.0
+        by_cpu = self._cpu_per_card.left_over(free, cpu)
+        by_memory = self._memory_per_card.left_over(free, memory)
+        return lost + free * self._cpu.above(cpu) + max(by_cpu, by_memory)
+
+
+@lru_cache(maxsize=4096)
+def unusable(mix: Mix, card: Card) -> float:
+    return free_portion(card) * mix.misfits(card)
+
+
+@lru_cache(maxsize=16384)
+def _card_growth(mix: Mix, card: Card, ask: Ask) -> float:
+    return unusable(mix, taken(card, ask)) - unusable(mix, card) + _TIE * free_portion(card)
+
+
+@lru_cache(maxsize=16384)
+def _room_after(mix: Mix, request: Request | None, cards: Cards) -> Room | None:
+    """What is left once the pod has the cards that suit it best, or None if it does not fit."""
+    if request is None:
+        return mix.room(cards.each)
+    found = fit(request, cards, mix.preference)
+    return mix.room(found.cards) if found else None
+
+
+@lru_cache(maxsize=8192)
+def _fragment(mix: Mix, cards: Cards, cpu: int, memory: int) -> float:
+    return mix.fragment(mix.room(cards.each), cpu, memory)
+
+
+@lru_cache(maxsize=256)  # nodes that are alike, as all empty ones of a type are, come in a row
+def merit(
+    mix: Mix, request: Request | None, cards: Cards, cpu: int, memory: int, asked: tuple[int, int]
+) -> float:
+    """The score of a node with this CPU and memory free, for a pod that has asked for some.
+
+    It is 50 if the pod leaves the node's fragment as it is, and more if it shrinks it.
+    """
+    if (after := _room_after(mix, request, cards)) is None:
+        return 0
+    growth = mix.fragment(after, cpu - asked[0], memory - asked[1])
+    growth += _TIE * after.free - _fragment(mix, cards, cpu, memory)
+    growth = round(growth, 9)  # or rounding errors would break the ties
+    return 50 - 49 * growth / (1 + abs(growth))
+
+
+class Census:
+    """Counts the placed pods by kind, and takes a new snapshot when the last is far off.
+
+    Each new snapshot outdates every remembered verdict, and a rough mix places nearly as well.
+    """
+
+    def __init__(self) -> None:
+        self._counts: dict[Kind, int] = {}
+        self._total = 0
+        self._changes = 0  # since the snapshot was last compared with the counts
+        self._mix = Mix({})
+
+    def count(self, kind: Kind, change: int) -> None:
+        if remaining := self._counts.pop(kind, 0) + change:
+            self._counts[kind] = remaining
+        self._total += change
+        self._changes += 1
+
+    def mix(self) -> Mix:
+        # Not done in `count`: an update of a node removes all its pods before it adds them again.
+        if self._changes > self._total // 4 and self._total:
+            self._changes = 0
+            if self._total > _MAX_GROWTH * self._mix.total or self._overlap() < _MIN_OVERLAP:
+                self._mix = Mix(self._counts)
+        return self._mix
+
+    def _overlap(self) -> float:
+        return sum(
+            min(count / self._total, self._mix.shares.get(kind, 0))
+            for kind, count in self._counts.items()
+        )

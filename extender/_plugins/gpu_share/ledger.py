@@ -1,0 +1,121 @@
+"""Who holds what on one node's cards, rebuilt from the annotations of the node and its pods.
+
+A pod's author can write its annotations but not change its GPU resources. So an annotation counts
+only for as many cards as each container asks for, and for no less than the amounts that it names.
+"""
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from extender import Node, Pod
+from extender._plugins.gpu_share import hami
+from extender._plugins.gpu_share.cards import EXCLUDED, Amounts, Card, Cards
+from extender._plugins.gpu_share.request import Consumer, Request, Uuids
+
+_NOTHING = Amounts()
+
+
+class Ledger:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.devices: tuple[hami.Device, ...] = ()
+        self.lock: hami.Lock | None = None
+        # While there is any, what is free is unknown. By the pod's UID, or "" for the node's own.
+        self.problems: dict[str, str] = {}
+        self._holdings: dict[str, dict[str, Amounts]] = {}  # by the pod's UID and the card's UUID
+        try:
+            self.devices = hami.parse_register(node.annotations.get(hami.REGISTER, ""))
+        except ValueError as error:
+            self.problems[""] = f"the annotation {hami.REGISTER} is malformed: {error}"
+        if hami.LOCK in node.annotations:
+            with suppress(ValueError):  # the next bind replaces it
+                self.lock = hami.parse_lock(node.annotations[hami.LOCK])
+        cordoned = hami.split(node.annotations.get(hami.CORDON, ""))
+        self._empty = {each.id: _empty_card(each, each.id in cordoned) for each in self.devices}
+
+    @cached_property
+    def cards(self) -> Cards:
+        """In the order of `devices`."""
+        used: defaultdict[str, Amounts] = defaultdict(Amounts)
+        for holding in self._holdings.values():
+            for uuid, amounts in holding.items():
+                used[uuid] = used[uuid].plus(amounts)
+        return Cards(tuple([card.using(used[uuid]) for uuid, card in self._empty.items()]))
+
+    @property
+    def any_card(self) -> Card:
+        return next(iter(self._empty.values()))
+
+    def cards_for(self, uuids: Uuids | None) -> Cards:
+        """With those that the pod's lists of UUIDs exclude as closed."""
+        if uuids is None:
+            return self.cards
+        return Cards(
+            tuple(
+                card if uuids.accept(uuid) else msgspec.structs.replace(card, closed=EXCLUDED)
+                for uuid, card in zip(self._empty, self.cards.each, strict=True)
+            )
+        )
+
+    def add(self, pod: Pod, request: Request) -> None:
+        try:
+            self._holdings[pod.uid] = self._holding(pod, request)
+        except ValueError as error:
+            self.problems[pod.uid] = f"the annotation {hami.ALLOCATED} of pod {pod.key} {error}"
+        vars(self).pop("cards", None)
+
+    def remove(self, pod: Pod) -> None:
+        self._holdings.pop(pod.uid, None)
+        self.problems.pop(pod.uid, None)
+        vars(self).pop("cards", None)
+
+    def _holding(self, pod: Pod, request: Request) -> dict[str, Amounts]:
+        """The most that the pod can use of each card at any time from now on."""
+        running: dict[str, Amounts] = {}
+        peak: dict[str, Amounts] = {}
+        for consumer, shares in _entries(pod, request):
+            if consumer.init and pod.initialized:
+                continue
+            for share in shares:
+                if share.uuid in self._empty:  # a card that has left the node is in nobody's way
+                    amounts = _charge(self._empty[share.uuid], consumer, share)
+                    total = running.get(share.uuid, _NOTHING).plus(amounts)
+                    peak[share.uuid] = total.at_least(peak.get(share.uuid, _NOTHING))
+                    if not consumer.init:
+                        running[share.uuid] = total
+        return peak
+
+
+def _entries(pod: Pod, request: Request) -> list[tuple[Consumer, list[hami.Share]]]:
+    if hami.ALLOCATED not in pod.annotations:
+        raise ValueError("is missing")
+    try:
+        entries = hami.parse_shares(pod.annotations[hami.ALLOCATED])
+    except ValueError as error:
+        raise ValueError(f"is malformed: {error}") from error
+    consumers = list(request.consumers)
+    if len(entries) < len(consumers):  # up to 2.8, HAMi gives init containers nothing
+        inits = len(pod.spec.init_containers)
+        consumers = [each for each in consumers if each.position >= inits] or consumers
+    pairs = list(zip(consumers, entries, strict=False))
+    if len(pairs) < len(consumers) or any(len(shares) < each.cards for each, shares in pairs):
+        raise ValueError("names fewer cards than the pod asks for")
+    return [(consumer, shares[: consumer.cards]) for consumer, shares in pairs]
+
+
+def _charge(card: Card, consumer: Consumer, share: hami.Share) -> Amounts:
+    ask, whole = consumer.ask, card.capacity
+    memory, cores = share.memory or whole.memory, share.cores
+    if ask.memory or ask.percentage:  # otherwise HAMi may have applied a default of its own
+        memory, cores = max(memory, ask.memory_of(whole.memory)), max(cores, ask.cores)
+    return Amounts(1, min(memory, whole.memory), min(cores, whole.cores))
+
+
+def _empty_card(device: hami.Device, cordoned: bool) -> Card:
+    mode = device.mode or "hami-core"
+    closed = "cordoned" if cordoned else "in MIG mode" if mode == "mig" else ""
+    capacity = Amounts(device.count, device.devmem, device.devcore)
+    return Card(device.type, mode, device.numa, capacity, closed if device.health else "unhealthy")

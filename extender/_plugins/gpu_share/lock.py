@@ -1,0 +1,102 @@
+"""The node lock, by which the device plugin learns which pod the kubelet is admitting.
+
+It is taken before the Binding, and the device plugin releases it after the pod's last container.
+Taking it from a pod that the kubelet has yet to admit would give that pod another's cards.
+"""
+
+import asyncio
+import logging
+from typing import Any
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from extender import Node, Plugin, Pod
+from extender._plugins.gpu_share import hami
+
+_EXPIRY = 300  # HAMi's
+_FIRST_POLL, _LAST_POLL = 0.02, 0.25
+
+_log = logging.getLogger(__name__)
+
+
+class NodeLocks:
+    def __init__(self, plugin: Plugin[Any]) -> None:
+        self._plugin = plugin
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queued: set[str] = set()  # UIDs
+        self._schedulers: set[str] = set()  # the profiles that this extender binds for
+        # By node, the last that we wrote, and for which UID. One that is forgotten is taken over.
+        self._written: LRUCache[str, tuple[str, str]] = LRUCache(4096)
+
+    async def acquire(self, pod: Pod, node: Node) -> None:
+        """Waits behind the other binds to this node, and then for the holder."""
+        self._schedulers.add(pod.scheduler_name)
+        self._queued.add(pod.uid)
+        try:
+            async with self._queues.setdefault(node.name, asyncio.Lock()):
+                delay = _FIRST_POLL
+                while not await self._try_acquire(pod, node):
+                    await asyncio.sleep(delay)
+                    delay = min(1.5 * delay, _LAST_POLL)
+        finally:
+            self._queued.discard(pod.uid)
+
+    async def release(self, pod: Pod, node: Node) -> None:
+        """Removes the lock only if it is still the very one that was written for this pod."""
+        uid, ours = self._written.get(node.name, ("", ""))
+        while uid == pod.uid and (stored := await self._read(node)) and stored[0] == ours:
+            if await self._write(node, None, version=stored[1]):
+                return
+
+    async def _try_acquire(self, pod: Pod, node: Node) -> bool:
+        if (stored := await self._read(node)) is None:
+            raise LookupError("the node no longer exists")
+        text, version = stored
+        if text and await self._is_held(text, pod, node):
+            return False
+        ours = str(hami.Lock(self._plugin.now(), pod.namespace, pod.name))
+        self._written[node.name] = pod.uid, ours  # first, as a write can succeed and seem to fail
+        return await self._write(node, ours, version)
+
+    async def _is_held(self, text: str, pod: Pod, node: Node) -> bool:
+        try:
+            lock = hami.parse_lock(text)
+        except ValueError as error:  # the device plugin fails every pod while it stays
+            _log.warning("Replacing the malformed %s of node %s: %s", hami.LOCK, node.name, error)
+            return False
+        expired = abs(self._plugin.now() - lock.since) > _EXPIRY
+        if not lock.pod:
+            return not expired
+        if lock.holder == pod.key:
+            return False
+        holder = await self._plugin.get_object("v1", "pods", lock.pod, lock.namespace)
+        if holder is None:
+            return False
+        if bound_to := holder["spec"].get("nodeName"):
+            return bound_to == node.name and _awaits_allocate(holder, expired)
+        if holder["spec"].get("schedulerName") not in self._schedulers:
+            return not expired  # HAMi's own scheduler may be binding it
+        # Any Binding of a predecessor has been fenced, and one of ours has a reservation.
+        uid = holder["metadata"]["uid"]
+        return uid not in self._queued and any(each.uid == uid for each in node.pods)
+
+    async def _read(self, node: Node) -> tuple[str, str] | None:
+        if (stored := await self._plugin.get_object("v1", "nodes", node.name)) is None:
+            return None
+        metadata = stored["metadata"]
+        return (metadata.get("annotations") or {}).get(hami.LOCK, ""), metadata["resourceVersion"]
+
+    async def _write(self, node: Node, text: str | None, version: str) -> bool:
+        patch = {"metadata": {"resourceVersion": version, "annotations": {hami.LOCK: text}}}
+        return await self._plugin.patch_object("v1", "nodes", node.name, patch) is not None
+
+
+def _awaits_allocate(holder: dict[str, Any], expired: bool) -> bool:
+    status = holder.get("status", {})
+    if status.get("phase", "Pending") != "Pending" or status.get("containerStatuses"):
+        return False  # the kubelet has admitted or rejected it
+    # Its author could write these to get the next pod's cards, so alone they prove nothing.
+    annotations = holder["metadata"].get("annotations") or {}
+    served = not annotations.get(hami.TO_ALLOCATE, "").strip(";")
+    return not (expired and (served or annotations.get(hami.BIND_PHASE) == "failed"))
