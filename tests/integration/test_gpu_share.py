@@ -166,14 +166,16 @@ def test_lock_is_taken_at_once_from_a_holder_that_cannot_await_allocate(api, sta
         "served": f"{LONG_AGO},default,served",
         "bare": LONG_AGO,
         "malformed": "nonsense",
+        "misnamed": f"{now()},default,no/such/name",
     }
     api.create_all(gpu_node(name, 1, annotations={LOCK: text}) for name, text in locks.items())
     for name in "failed", "running", "served":
         placed(name, name)
     api.set_finished("failed", failed=True)
     api.set_ready("running")
-    api.create_all([gpu_pod("fenced"), gpu_pod("foreign", scheduler="hami-scheduler")])
+    api.create_all([gpu_pod("fenced", mem=1), gpu_pod("foreign", scheduler="hami-scheduler")])
     extender = start()
+    assert extender.feasible(api.get("Pod", "fenced"), ["fenced"])  # a hold is no Binding
 
     for name in locks:
         assert extender.bind(api.create(gpu_pod(f"to-{name}", mem=1)), name) is None, name

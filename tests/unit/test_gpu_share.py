@@ -310,6 +310,12 @@ def test_edited_ledger_neither_hides_a_share_nor_claims_more_cards(edited, used)
     assert use(cluster_of(gpu_node("n", [A, B]), edited)) == {"A": used, "B": (0, 0, 0)}
 
 
+@pytest.mark.parametrize(("asked", "used"), [({}, (1, 3000, 10)), ({"cores": 40}, (1, 3000, 40))])
+def test_ledger_is_believed_where_hami_may_have_applied_its_own_default(asked, used):
+    theirs = gpu_pod("p", node="n", ledger="A,NVIDIA,3000,10:;", **asked)
+    assert use(cluster_of(gpu_node("n", [A]), theirs)) == {"A": used}
+
+
 @pytest.mark.parametrize("ledger", [None, ";", "nonsense", "A,NVIDIA,-5,0:;"])
 def test_pod_on_unknown_cards_closes_its_nodes_gpus_until_it_goes(ledger):
     cluster = cluster_of(gpu_node("n", [A, B]), gpu_pod("odd", node="n", ledger=ledger))

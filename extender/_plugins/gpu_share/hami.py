@@ -3,6 +3,7 @@
 Each parser raises ValueError for text that is malformed.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -18,6 +19,7 @@ TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 ASSIGNED_NODE = "hami.io/vgpu-node"
 BIND_PHASE = "hami.io/bind-phase"
 
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -114,7 +116,7 @@ def assignment(containers: Iterable[Sequence[Share]], node: str, now: float) -> 
 
 def parse_lock(text: str) -> Lock:
     time, *holder = text.split(",")
-    if len(holder) not in (0, 2) or not all(holder):
+    if len(holder) not in (0, 2) or not all(map(_NAME.fullmatch, holder)):
         raise ValueError("it is not written as TIME,NAMESPACE,POD")
     since = datetime.fromisoformat(time)
     if since.tzinfo is None:

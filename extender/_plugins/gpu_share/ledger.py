@@ -13,7 +13,7 @@ import msgspec
 from extender import Node, Pod
 from extender._plugins.gpu_share import hami
 from extender._plugins.gpu_share.cards import EXCLUDED, Amounts, Card, Cards
-from extender._plugins.gpu_share.request import Consumer, Request, Uuids
+from extender._plugins.gpu_share.request import ALL_CORES, Consumer, Request, Uuids
 
 _NOTHING = Amounts()
 
@@ -109,8 +109,11 @@ def _entries(pod: Pod, request: Request) -> list[tuple[Consumer, list[hami.Share
 def _charge(card: Card, consumer: Consumer, share: hami.Share) -> Amounts:
     ask, whole = consumer.ask, card.capacity
     memory, cores = share.memory or whole.memory, share.cores
-    if ask.memory or ask.percentage:  # otherwise HAMi may have applied a default of its own
-        memory, cores = max(memory, ask.memory_of(whole.memory)), max(cores, ask.cores)
+    # For a container that names no memory, HAMi may have had a default of less than a whole card.
+    if names_memory := ask.memory or ask.percentage:
+        memory = max(memory, ask.memory_of(whole.memory))
+    if names_memory or ask.cores < ALL_CORES:
+        cores = max(cores, ask.cores)
     return Amounts(1, min(memory, whole.memory), min(cores, whole.cores))
 
 
