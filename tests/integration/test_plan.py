@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.sandbox import node, pod, wait_until
+from extender.sandbox import Sandbox, node, pod, wait_until
+from tests.support import etcd
 from tests.support.replicas import (
     FOLLOW_PLAN,
     PLAN,
@@ -23,10 +24,13 @@ from tests.support.scenes import (
     policy_text,
     wait_for_status,
 )
+from tests.support.webhook import hanging_webhook
 
 FIXTURES = Path(__file__).with_name("fixtures")
 MISSPELT = [{"name": "typo", "plugin": "GroupCup"}]
 OFTEN = "--plan-check-interval=200ms"
+PLAN_UPDATES = {"apiGroups": [""], "resources": ["configmaps"], "operations": ["UPDATE"]}
+OF_THE_PLAN = [{"name": "plan", "expression": f"object.metadata.name == '{PLAN}'"}]
 ONLY_BY_WATCH = ["--plan-check-interval=1h", "--max-staleness=1h"]
 
 
@@ -57,6 +61,15 @@ def wait_for_a_whole_check(extender):
     """Each check reads the plan and the policy, then decides whether to publish."""
     reads = len(extender.proxy.requests("get", "configmaps"))
     wait_until(lambda: len(extender.proxy.requests("get", "configmaps")) >= reads + 4)
+
+
+def wait_for_unpublished(api, extender, cause):
+    """Status, the alert's metric and an Event all say that the edit is not in force."""
+    wait_until(lambda: cause in (extender.status()["policyError"] or ""), cause, timeout=90)
+    assert extender.metric("extender_policy_rejected") == 1
+    events = f"reason=PolicyNotPublished,type=Warning,involvedObject.name={POLICY}"
+    wait_until(lambda: any(cause in e["message"] for e in api.list("Event", fields=events)))
+    assert not has_room(extender)
 
 
 def why_not_ready(extender):
@@ -197,12 +210,12 @@ def test_plan_that_needs_a_missing_plugin_closes_the_gate_until_it_is_replaced(a
 
 
 def test_plan_of_an_unknown_format_is_neither_enforced_nor_overwritten(api, replica):
-    plan = api.create(format_1_plan(format="2"))
+    plan = api.create(format_1_plan(format="3"))
     create_policy(api, cap(2))
 
     extender = replica(FOLLOW_PLAN, OFTEN, wait=False)
 
-    extender.wait_for_log('"Failed to load plan"', "format is '2'")
+    extender.wait_for_log('"Failed to load plan"', "format is '3'")
     wait_for_a_whole_check(extender)
     assert "[-]plan failed" in why_not_ready(extender)
     assert api.get("ConfigMap", PLAN) == plan
@@ -243,3 +256,76 @@ def test_only_the_holder_of_the_lease_publishes(api, replica):
 
     wait_for_status(standby, planVersion=2)
     assert not standby.proxy.requests("update", "configmaps")
+
+
+def test_edit_that_an_immutable_plan_keeps_out_is_reported(api, replica):
+    create_policy(api, cap(0))
+    extender = replica(FOLLOW_PLAN)
+    api.patch("ConfigMap", PLAN, {"immutable": True})
+
+    edit_policy(api, cap(1))
+
+    wait_for_unpublished(api, extender, "immutable")
+    api.delete("ConfigMap", PLAN)
+    wait_for_status(extender, planVersion=2, policyError=None)
+    assert has_room(extender)
+
+
+def test_edit_whose_write_is_forbidden_or_too_large_is_reported(api, replica):
+    create_policy(api, cap(0))
+    extender = replica(FOLLOW_PLAN, OFTEN)
+
+    for status, cause in (403, "verb 'update' on the resource 'configmaps'"), (413, "413"):
+        with extender.proxy.fail("update", "configmaps", status):
+            edit_policy(api, cap(status))
+            wait_for_unpublished(api, extender, cause)
+            edit_policy(api, cap(0))
+            wait_for_status(extender, planVersion=1, policyError=None)
+
+
+def test_edit_that_a_webhook_keeps_out_is_reported_by_the_holder_and_the_standby(api, replica):
+    create_policy(api, cap(0))
+    holder = replica(FOLLOW_PLAN, TAKE_LEASE, "--sync-timeout=60s")
+    assert holder.bind(api.create(pod("web")), "a") is None
+    standby = replica(FOLLOW_PLAN, TAKE_LEASE)
+
+    options = {"seconds": 1, "on_failure": "Fail", "matchConditions": OF_THE_PLAN}
+    with hanging_webhook(api, PLAN_UPDATES, **options):
+        edit_policy(api, cap(1))
+        wait_for_unpublished(api, holder, "failed calling webhook")
+        wait_for_unpublished(api, standby, "the holder of the binder Lease has not published it")
+
+    for extender in holder, standby:
+        wait_for_status(extender, planVersion=2, policyError=None)
+
+
+def test_edit_that_a_webhook_delays_is_published_late(api, replica):
+    create_policy(api, cap(0))
+    extender = replica(FOLLOW_PLAN)
+
+    with hanging_webhook(api, PLAN_UPDATES, seconds=6, matchConditions=OF_THE_PLAN):
+        edit_policy(api, cap(1))
+        wait_for_status(extender, planVersion=2, policyError=None)
+
+
+def test_plan_follows_etcd_back_and_edits_go_on():
+    with Sandbox() as sandbox:  # of its own: the shared one's clients must not go back in time
+        api = sandbox.api
+        api.create(node("a"))
+        create_policy(api, cap(0))
+        extender = sandbox.start_extender(FOLLOW_PLAN, OFTEN)
+        backup = etcd.snapshot(sandbox)
+        for version in 2, 3:
+            edit_policy(api, cap(version))
+            wait_for_status(extender, planVersion=version)
+
+        sandbox.api_server.kill()
+        etcd.restore(sandbox, backup)
+        sandbox.restart_api_server()
+
+        extender.wait_for_log('"Plan went back to an earlier version" was=3 version=1')
+        wait_for_status(extender, planVersion=1, ready=True)
+        assert not has_room(extender)
+        edit_policy(api, cap(9))
+        wait_for_status(extender, planVersion=2, policyError=None)
+        assert stored_plan(api)["policy.yaml"] == policy_text(*cap(9))
