@@ -7,6 +7,7 @@ import yaml
 from extender._cli.loading import registry_with
 from extender._framework.policy import DEFAULT_POLICY, parse_policy
 from extender._server.scheduler_config import scheduler_config
+from tests.support.commands import output_of
 
 EVERYTHING = {
     option: {"enabled": True}
@@ -70,6 +71,13 @@ def test_gpu_share_brings_its_right_and_its_ignored_resources(render, values, wa
     lock = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]}
     assert (lock in objects["ClusterRole", "kube-extender"]["rules"]) == wanted
     assert ("nvidia.com/gpumem" in str(configuration(objects))) == wanted
+
+
+def test_gpu_configuration_is_what_the_extender_prints_for_the_policy(render):
+    policy = Path(__file__).parents[2] / "examples/policies/gpu-share.yaml"
+    printed = yaml.safe_load(output_of("scheduler-config", "--policy", policy))
+    config = configuration(render(f"--set-file=policy={policy}"))
+    assert config["profiles"] == printed["profiles"]
 
 
 def test_profile_and_client_rate_reach_kube_scheduler(render):
