@@ -37,6 +37,8 @@ class LoadAwareArgs(Args):
 
 
 class LoadAware(Plugin[LoadAwareArgs]):
+    transient = True
+
     def __init__(self, args: LoadAwareArgs) -> None:
         super().__init__(args)
         self._resources = list(args.prometheus.queries if args.prometheus else _DEFAULT_ESTIMATE)
