@@ -1,5 +1,6 @@
 """Types of flags, and the flags that several commands share."""
 
+import importlib.util
 import re
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -27,6 +28,16 @@ plugin_option = click.option(
 output_option = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
 )
+
+
+def require_sandbox() -> None:
+    """For a command that is about to import the sandbox."""
+    for module in "cryptography", "rich", "urllib3":
+        if importlib.util.find_spec(module) is None:
+            raise click.ClickException(
+                f"the sandbox needs {module}: install kube-extender again with the extra 'sandbox',"
+                " as in pip install '.[sandbox]'"
+            )
 
 
 def duration(text: str) -> float:

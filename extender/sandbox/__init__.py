@@ -10,6 +10,14 @@ etcd, kube-apiserver and kube-scheduler are the real ones. There is no kubelet: 
 objects, and a pod becomes Ready or finishes when the caller says so.
 """
 
+import importlib.util
+
+if importlib.util.find_spec("urllib3") is None:  # the rest of the extra is needed only to start one
+    raise ImportError(
+        "the sandbox needs urllib3: install kube-extender again with the extra 'sandbox',"
+        " as in pip install '.[sandbox]'"
+    )
+
 from extender._manifests import node, pod
 from extender.sandbox._api import Api, ApiError
 from extender.sandbox._errors import SandboxError
