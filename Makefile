@@ -4,6 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KUBERNETES_VERSIONS ?= 1.29.4 1.34.3
+# The tests mostly wait. Each worker takes whole files, and has a control plane of its own.
+JOBS ?= 2
+PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+IMAGE_ARCHIVE := type=oci,dest=dist/kube-extender-$(VERSION)-image.tar
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
@@ -19,16 +24,33 @@ install: $(VENV)/.dev ## Create .venv, with the extender and the tools to develo
 demo: $(VENV)/.sandbox ## Watch the extender at work on a throwaway control plane (ARGS=--keep)
 	@$(BIN)/extender demo $(ARGS)
 
+# The soaks keep two cores busy by themselves, so they run afterwards, one at a time.
 .PHONY: test
-test: $(VENV)/.dev ## Run the tests, with real etcd, kube-apiserver and kube-scheduler (ARGS=-x)
-	$(BIN)/pytest $(ARGS)
+test: $(VENV)/.test ## Run the tests, with real etcd, kube-apiserver and kube-scheduler (ARGS=-x)
+	$(PYTEST) --ignore=tests/soak $(ARGS)
+	$(if $(ARGS),,$(BIN)/pytest tests/soak)
 
 .PHONY: test-versions
-test-versions: $(VENV)/.dev ## Run the integration tests on the oldest and newest Kubernetes
-	@set -e; for version in $(KUBERNETES_VERSIONS); do \
+test-versions: $(VENV)/.test ## Run the integration tests on the oldest and newest Kubernetes
+	@failed=; for version in $(KUBERNETES_VERSIONS); do \
 		echo "Kubernetes $$version"; \
-		EXTENDER_KUBERNETES_VERSION=$$version $(BIN)/pytest tests/integration $(ARGS); \
-	done
+		EXTENDER_KUBERNETES_VERSION=$$version $(PYTEST) tests/integration $(ARGS) \
+			|| failed="$$failed $$version"; \
+	done; \
+	[ -z "$$failed" ] || { echo "Failed on Kubernetes$$failed" >&2; exit 1; }
+
+.PHONY: test-newest
+test-newest: $(VENV)/.sandbox ## Run the unit tests on conda-forge's newest Python, with coverage
+	python=$$($(BIN)/python .ci/conda-forge python)/python; $$python --version && \
+		$(MAKE) coverage PYTHON=$$python VENV=$(VENV)/newest
+
+.PHONY: coverage
+coverage: $(VENV)/.test ## Report how many of the engine's branches the unit tests take
+	$(PYTEST) tests/unit --cov --cov-report=term $(ARGS)
+
+.PHONY: compatibility
+compatibility: $(VENV)/.test ## Compare the public API and the flags with the last release's
+	$(BIN)/pytest tests/compatibility $(ARGS)
 
 .PHONY: soak
 soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000)
@@ -53,7 +75,8 @@ manifests: ## Render manifests/kube-extender.yaml from the chart (needs helm)
 
 .PHONY: test-manifests
 test-manifests: $(VENV)/.dev ## Check the chart, alerts and workflow (needs helm, promtool, actionlint)
-	helm lint --strict --quiet manifests/chart --set image.repository=kube-extender
+	helm lint --strict --quiet manifests/chart --set image.repository=kube-extender \
+		--kube-version v1.34.3
 	$(BIN)/pytest manifests/tests $(ARGS)
 	actionlint .github/workflows/*.yaml
 
@@ -61,12 +84,23 @@ test-manifests: $(VENV)/.dev ## Check the chart, alerts and workflow (needs helm
 e2e: $(VENV)/.dev ## Test the image and the chart on kind (needs Docker, kind, kubectl, helm)
 	PYTHON=$(BIN)/python e2e/run.sh $(ARGS)
 
+.PHONY: release
+release: $(VENV)/.dev ## Build and check the wheel and the chart in dist/ (IMAGE=registry/name; needs helm)
+	PYTHON=$(BIN)/python .ci/release '$(IMAGE)' '$(TAG)'
+
+.PHONY: release-image
+release-image: ## Build the image for amd64 and arm64 (IMAGE=registry/name; PUSH=1; needs buildx)
+	@[ -n '$(IMAGE)' ] || { echo "Name the image, as in IMAGE=registry.example/kube-extender" >&2; exit 1; }
+	mkdir -p dist
+	docker buildx build --platform linux/amd64,linux/arm64 --tag '$(IMAGE):$(VERSION)' \
+		$(if $(PUSH),--push,--output $(IMAGE_ARCHIVE)) .
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Python 3.11 or newer is needed: name one, as in make PYTHON=python3.12" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra, so that the demo does not wait for the development tools.
-$(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.sandbox $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
-	@touch $@
+	@touch $@ $(VENV)/.sandbox $(if $(filter dev,$*),$(VENV)/.test)

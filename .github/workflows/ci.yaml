@@ -4,12 +4,13 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ci-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -24,6 +25,17 @@ jobs:
     - run: make lint
     - run: .ci/install-tools >>"$GITHUB_PATH"
     - run: make test-manifests
+    - run: make release IMAGE=registry.example/kube-extender
+
+  newest-python:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+    - uses: actions/checkout@v4
+    - uses: actions/setup-python@v5
+      with:
+        python-version: "3.11"
+    - run: make test-newest
 
   test:
     runs-on: ubuntu-24.04
@@ -46,6 +58,8 @@ jobs:
     timeout-minutes: 30
     steps:
     - uses: actions/checkout@v4
+      with:
+        fetch-depth: 0  # the upgrade test starts from the last release
     - uses: actions/setup-python@v5
       with:
         python-version: "3.11"
