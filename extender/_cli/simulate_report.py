@@ -33,6 +33,8 @@ def print_report(results: Sequence[Result]) -> None:
     for result in results:
         counts = f"{result.placed:,} placed, {result.pending:,} pending, {result.evicted:,} evicted"
         say(Cell(f"Under {result.policy}: {counts}.", bold=True))
+    if not any(result.workloads for result in results):
+        say("There was no pod to place. Ask with --add, --fill or --without-nodes.")
     _print_workloads(results)
     for result in results:
         _print_reasons(result, f" under {result.policy}" * (len(results) > 1))

@@ -1,14 +1,17 @@
 """Passes a workload's pod and claims through the API server's defaults and validation."""
 
+from contextlib import suppress
+
 from extender._manifests import Manifest
 from extender._simulation import kinds
 from extender._simulation.cluster import Cluster, message_of
 from extender._simulation.errors import SimulationError
 from extender._simulation.kinds import Kind
 from extender._simulation.snapshot import without_runtime_fields
-from extender._simulation.workloads import Template
+from extender._simulation.workloads import API_VERSIONS, Template
 from extender.sandbox import ApiError
 
+_DRY_RUN = "?dryRun=All&fieldValidation=Ignore"
 _PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
 
 
@@ -41,6 +44,7 @@ class Admission:
         return {"priorityClassName": name, "priority": 0}
 
     def pod(self, template: Template) -> Manifest:
+        self._note_unknown_fields(template)
         given = template.pod["spec"]
         ours = {*_PRIORITY_FIELDS, "overhead", "ephemeralContainers"}
         runtime_class = str(given.get("runtimeClassName") or "")
@@ -68,11 +72,22 @@ class Admission:
             for claim in template.claims
         }
 
+    def _note_unknown_fields(self, template: Template) -> None:
+        """A mistyped `replicas` would otherwise pass for one pod."""
+        kind, namespace, _ = template.workload
+        if kind != "Pod":
+            resource = Kind(kind, API_VERSIONS[kind], f"{kind.lower()}s").resource
+            sent = template.manifest | {"metadata": {"generateName": "simulated-"}}
+            with suppress(ApiError):  # what is wrong with its pod is reported with the pod
+                kept = self._cluster.api.request("POST", resource.path(namespace) + _DRY_RUN, sent)
+                kept["spec"]["template"] = sent["spec"]["template"]
+                self._cluster.note_unknown_fields(kind, sent, kept)
+
     def _dry_run(self, kind: Kind, manifest: Manifest, template: Template) -> Manifest:
         namespace = template.workload.namespace
         metadata = manifest["metadata"] | {"name": "", "generateName": "simulated-"}
         try:
-            path = f"{kind.resource.path(namespace)}?dryRun=All&fieldValidation=Ignore"
+            path = kind.resource.path(namespace) + _DRY_RUN
             admitted = self._cluster.api.request("POST", path, manifest | {"metadata": metadata})
         except ApiError as error:
             problem = message_of(error).split(" is invalid: ")[-1]

@@ -53,6 +53,7 @@ class Cluster:
         """Only for what came from the API server, or from us: nothing here is validated."""
         entries = []
         for manifest in manifests:
+            manifest["metadata"].pop("resourceVersion", None)
             if "uid" not in manifest["metadata"]:
                 manifest["metadata"] |= new_identity()
             self[kind][key_of(manifest)] = manifest

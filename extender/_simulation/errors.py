@@ -2,11 +2,16 @@
 
 import msgspec
 
+from extender._model.text import printable
+
 _EXAMPLES = 3
 
 
 class SimulationError(Exception):
     """Its message is one line, fit for a terminal."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class Note(msgspec.Struct):

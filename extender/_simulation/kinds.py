@@ -1,5 +1,7 @@
 """The kinds of object that decide where a pod goes."""
 
+import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from extender._kube.resource import Resource
@@ -57,6 +59,15 @@ STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets", namespaced=True)
 
 def kind_of(manifest: Manifest) -> Kind | None:
     return _BY_TYPE.get((manifest["apiVersion"], manifest["kind"]))
+
+
+def check_spelling(manifest: Manifest, names: Iterable[str]) -> None:
+    """A mistyped kind must not pass for one that has no bearing on the answer."""
+    kind = manifest["kind"]
+    letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind))).lower()
+    for name in names:
+        if letters == name.lower() and kind != name:
+            raise ValueError(f"its kind is written {name}")
 
 
 def key_of(manifest: Manifest) -> str:

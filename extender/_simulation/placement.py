@@ -170,6 +170,7 @@ class Placement:
         if self._blames(self._transient):
             bound = (key for key, pod in self._pods.items() if pod["spec"].get("nodeName"))
             self._starting.update(key for key in bound if not is_ready(self._pods[key]))
+            self._cluster.put(POD, [started(self._pods[k], timestamp()) for k in self._starting])
             effect = "made Ready, so that a throttle does not wait for them"
             self._cluster.notes.add("Pods that were not Ready", effect, *self._starting)
         return bool(self._starting)

@@ -60,6 +60,9 @@ def copy_plugin_data(cluster: Cluster, snapshot: Snapshot, policy: Policy) -> No
             if not custom or _define(cluster, resource, kind, namespaced=namespaced):
                 _create(cluster, resource, manifests)
             found.add(resource)
+        elif any(kind == each.name for each in kinds.COPIED):
+            effect = "left out, so they constrain no pod"
+            cluster.notes.add("Objects of another API version", effect, f"{api_version} {kind}")
         elif kind == "ResourceQuota":
             effect = "left out, so a pod that would exceed one counts as placed"
             cluster.notes.add("Resource quotas", effect, *objects)

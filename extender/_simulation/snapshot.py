@@ -1,6 +1,7 @@
 """A cluster's objects, as they will be restored."""
 
 import datetime
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from extender._model.pod import decode_pod
 from extender._simulation import kinds
 from extender._simulation.documents import read_objects
 from extender._simulation.errors import Notes, SimulationError
-from extender._simulation.kinds import Kind, key_of, kind_of
+from extender._simulation.kinds import Kind, check_spelling, key_of, kind_of
 from extender._simulation.kubelet import NODE_LOCK
 
 PLACEHOLDER = "kube-extender/placeholder"
@@ -34,12 +35,12 @@ _SERVER_FIELDS = (
     "deletionGracePeriodSeconds",
 )
 
-Name = Annotated[str, msgspec.Meta(pattern=r"^[^/%]+$", max_length=253)]
+_Segment = Annotated[str, msgspec.Meta(pattern=r"^[^/%]+$", max_length=253)]
 
 
 class _Metadata(msgspec.Struct):
-    name: Name
-    namespace: Name | None = None
+    name: _Segment
+    namespace: _Segment | None = None
     labels: dict[str, str | None] | None = None
     annotations: dict[str, str | None] | None = None
 
@@ -78,10 +79,14 @@ class Snapshot:
     def add(self, manifest: Manifest, source: str, *, replace: bool = True) -> None:
         try:
             kind = kind_of(manifest)
+            if kind is None:
+                check_spelling(manifest, (each.name for each in kinds.COPIED))
             manifest = _prepared(manifest, kind)
             key, data = key_of(manifest), msgspec.json.encode(manifest)
             if kind and len(data) > _MAX_OBJECT_BYTES:
                 raise ValueError("it is larger than the 1.5 MiB that a cluster stores")
+            if kind in (kinds.NAMESPACE, kinds.NODE, kinds.POD):
+                check_names(*key.split("/"))
             if kind is kinds.NODE and not decode_node(data).allocatable:
                 raise ValueError("it has no status.allocatable; is the file cut off?")
             if kind is kinds.POD and not self._keeps_pod(data):
@@ -128,6 +133,14 @@ def trim(mapping: Manifest) -> Manifest:
 
 def without_runtime_fields(container: Manifest) -> Manifest:
     return {field: value for field, value in container.items() if field not in _RUNTIME_FIELDS}
+
+
+def check_names(*names: str) -> None:
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+            raise ValueError(
+                f"{name[:80]!r} is no name: use lowercase letters, digits, '-' and '.'"
+            )
 
 
 def describe(manifest: Manifest) -> str:

@@ -1,6 +1,6 @@
 """The workloads of --add and --fill, as `helm template` prints them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -12,13 +12,13 @@ from extender._model.wire import Wire
 from extender._simulation import kinds
 from extender._simulation.documents import read_objects
 from extender._simulation.errors import SimulationError
-from extender._simulation.kinds import key_of, kind_of
-from extender._simulation.snapshot import Name, Snapshot, describe
+from extender._simulation.kinds import check_spelling, kind_of
+from extender._simulation.snapshot import Snapshot, check_names, describe
 
 MAX_PODS = 150_000  # the most that Kubernetes supports in a cluster
 
-_KINDS = ("Pod", "Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job")
-_API_VERSIONS = ("v1", "apps/v1", "batch/v1")
+_APPS = dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"), "apps/v1")
+API_VERSIONS = {"Pod": "v1", "Job": "batch/v1", **_APPS}
 
 Origin = Literal["added", "displaced", "fill", "evicted", "waiting"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -37,14 +37,15 @@ class Workload(NamedTuple):
 class Template:
     workload: Workload
     source: Path
+    manifest: Manifest
     pod: Manifest
     replicas: int  # a DaemonSet's depend on the nodes
     claims: list[Manifest]
 
 
 class _Metadata(Wire):
-    name: Name | None = None
-    generate_name: Name | None = None
+    name: str | None = None
+    generate_name: str | None = None
     namespace: str | None = None
     uid: str | None = None
     labels: dict[str, str | None] | None = None
@@ -70,7 +71,7 @@ class _Controller(Wire):
     metadata: _Metadata | None = None
 
 
-def read_workloads(paths: Iterable[Path], snapshot: Snapshot) -> list[Template]:
+def read_workloads(paths: Sequence[Path], snapshot: Snapshot) -> list[Template]:
     """What comes with them, such as claims and priority classes, joins the snapshot."""
     templates: dict[Workload, Template] = {}
     for path in paths:
@@ -79,7 +80,7 @@ def read_workloads(paths: Iterable[Path], snapshot: Snapshot) -> list[Template]:
             raise SimulationError(f"{path}: it is empty")
         for manifest in manifests:
             kind = kind_of(manifest)
-            if manifest["kind"] in _KINDS and manifest["apiVersion"] in _API_VERSIONS:
+            if _is_workload(manifest, path):
                 if template := _template(manifest, path, snapshot):
                     templates[template.workload] = template
             elif kind and kind is not kinds.NODE:
@@ -88,6 +89,9 @@ def read_workloads(paths: Iterable[Path], snapshot: Snapshot) -> list[Template]:
             else:
                 effect = "left out; pods that they would create are not counted"
                 snapshot.notes.add("Other kinds among the workloads", effect, manifest["kind"])
+    if paths and not templates:
+        names = ", ".join(map(str, paths))
+        raise SimulationError(f"{names}: there is no workload ({', '.join(API_VERSIONS)})")
     if sum(template.replicas for template in templates.values()) > MAX_PODS:
         raise SimulationError(f"the workloads have more than {MAX_PODS:,} pods")
     return list(templates.values())
@@ -118,6 +122,18 @@ def controller_of(pod: Manifest) -> Manifest | None:
     return next((owner for owner in owners if owner.get("controller")), None)
 
 
+def _is_workload(manifest: Manifest, path: Path) -> bool:
+    if "." in manifest["apiVersion"]:  # another project's, such as Volcano's Job
+        return False
+    try:
+        check_spelling(manifest, API_VERSIONS)
+        if (expected := API_VERSIONS.get(manifest["kind"])) not in (None, manifest["apiVersion"]):
+            raise ValueError(f"its apiVersion must be {expected}")
+    except ValueError as error:
+        raise SimulationError(f"{path}: {describe(manifest)}: {error}") from error
+    return expected is not None
+
+
 def _template(manifest: Manifest, path: Path, snapshot: Snapshot) -> Template | None:
     kind = manifest["kind"]
     try:
@@ -129,18 +145,21 @@ def _template(manifest: Manifest, path: Path, snapshot: Snapshot) -> Template | 
             metadata, spec = controller.metadata, controller.spec
         if not metadata or not (name := metadata.name or metadata.generate_name):
             raise ValueError("it has no metadata.name")
+        workload = Workload(kind, metadata.namespace or "default", name.rstrip("-"))
+        check_names(workload.namespace, workload.name)
     except ValueError as error:
         raise SimulationError(f"{path}: {describe(manifest)}: {error}") from error
-    workload = Workload(kind, metadata.namespace or "default", name.rstrip("-"))
     hooks = ((metadata.annotations or {}).get("helm.sh/hook") or "").split(",")
     if hooks != [""] and not any(hook.strip().endswith(("install", "upgrade")) for hook in hooks):
         effect = "left out, as installing does not run them"
-        snapshot.notes.add("Helm's test and removal hooks", effect, key_of(manifest))
+        snapshot.notes.add("Helm's test and removal hooks", effect, str(workload))
         return None
     if metadata.uid and kind == "Pod":  # printed from a cluster, with the node it was given there
         spec.template.spec = {k: v for k, v in spec.template.spec.items() if k != "nodeName"}
     claims = [_manifest(claim) for claim in spec.volume_claim_templates or ()]
-    return Template(workload, path, _manifest(spec.template), _replicas(kind, spec), claims)
+    return Template(
+        workload, path, manifest, _manifest(spec.template), _replicas(kind, spec), claims
+    )
 
 
 def _manifest(template: _Pod) -> Manifest:
