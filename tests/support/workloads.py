@@ -79,13 +79,16 @@ def save_policy(path, rules):
     return save(path, [policy])
 
 
-def run_simulate(*arguments, **options):
-    """On the Kubernetes that the other tests use."""
+def sandbox_settings():
+    """So that a simulation runs on the Kubernetes that the other tests use."""
     names = "EXTENDER_KUBERNETES_VERSION", "KUBEBUILDER_ASSETS"
-    env = {name: os.environ[name] for name in names if name in os.environ}
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def run_simulate(*arguments):
     return subprocess.run(
         command("simulate", *arguments),
-        env=environment(**env, **options),
+        env=environment(**sandbox_settings()),
         capture_output=True,
         text=True,
         timeout=240,
