@@ -1,7 +1,8 @@
 """Puts the parts together, runs them, and stops them in order."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,14 +22,23 @@ from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.lease import BinderLease, BindPermit
 from extender._scheduling.binding.takeover import inherit_bindings, outlast_predecessor
+from extender._scheduling.budgets import BudgetReader
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
+from extender._scheduling.holds.claims import ClaimWatch
+from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal
 from extender._scheduling.objects import WritableObjects
 from extender._scheduling.pods import PodClient
+from extender._scheduling.preemption import Preemption
+from extender._scheduling.scale_down import ScaleDownProtection
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
+from extender._scheduling.waiting.backlog import Backlog
+from extender._scheduling.waiting.eviction import Evictor
 from extender._scheduling.waiting.queue import WaitingPods
+from extender._scheduling.waiting.scale_up import ScaleUp
+from extender._scheduling.waiting.turns import Turns
 from extender._scheduling.waiting.waker import Waker
 from extender._telemetry.logs import log
 
@@ -40,6 +50,9 @@ class Settings:
     policy_config_map: tuple[str, str] | None
     rule_objects: bool
     binder_lease: tuple[str, str] | None
+    placeholder_namespace: str | None
+    placeholder_form: str
+    scale_down_protection: bool
     sync_timeout: float
     max_staleness: float
     plan_check_interval: float
@@ -63,12 +76,21 @@ class Extender:
         pods = PodClient(client, self._announcements if settings.binder_lease else None)
         journal = Journal(engine, self._events)
         self._waker = Waker(engine, self.waiting, pods, clock)
+        self._backlog = Backlog(engine, self.waiting, client, pods, clock)
+        self._claims = ClaimWatch(client, settings.max_staleness)
+        self._holds = HoldKeeper(engine, self._claims, self.attempts, clock)
+        budgets, nominations = BudgetReader(client, clock), self._holds.nominations
+        self._protection = ScaleDownProtection(
+            engine, pods, self.attempts, clock, enabled=settings.scale_down_protection
+        )
         self.binder = Binder(
             engine=engine,
             pods=pods,
             gate=self.gate,
             permit=self.permit,
             attempts=self.attempts,
+            holds=self._holds,
+            protection=self._protection,
             audit=self.audit,
             clock=clock,
             sync_timeout=settings.sync_timeout,
@@ -80,19 +102,45 @@ class Extender:
             binder=self.binder,
             attempts=self.attempts,
             waiting=self.waiting,
+            holds=self._holds,
+            turns=Turns(engine, self.waiting, self._waker, clock),
+            preemption=Preemption(engine, budgets, nominations, self.waiting, clock),
             journal=journal,
             sync_timeout=settings.sync_timeout,
+        )
+        self._evictor = Evictor(
+            engine=engine,
+            client=client,
+            pods=pods,
+            budgets=budgets,
+            nominations=nominations,
+            waiting=self.waiting,
+            waker=self._waker,
+            journal=journal,
+            clock=clock,
+            may_act=self._is_binder,
+        )
+        self.scale_up = ScaleUp(
+            engine=engine,
+            client=client,
+            claims=self._claims,
+            waiting=self.waiting,
+            waker=self._waker,
+            journal=journal,
+            clock=clock,
+            namespace=settings.placeholder_namespace or client.namespace,
+            owner=settings.binder_lease[1][:63].rstrip(".-") if settings.binder_lease else "true",
+            form=settings.placeholder_form,
+            may_create=self._is_binder,
+            may_delete=lambda: self.gate.is_open() and not self.permit.held_by_peer(),
         )
         if settings.policy_config_map is None:
             self._apply(settings.policy, version=0)
 
     @property
     def informers(self) -> list[Informer[Any]]:
-        return [*self.view.informers, *self.plan.informers, *self._feeds.informers]
-
-    @property
-    def missing_rights(self) -> Collection[tuple[str, str]]:
-        return self.client.missing_rights
+        parts = self.view, self.plan, self._feeds, self._claims
+        return [informer for part in parts for informer in part.informers]
 
     @property
     def stalled_for(self) -> float:
@@ -108,6 +156,12 @@ class Extender:
             self.gate.narrate(),
             self.binder.settler.run(),
             self._waker.run(self.gate.is_open, self.permit.held_by_peer),
+            self._backlog.run(self._is_binder),
+            self._claims.run(),
+            self._holds.run(self.gate.is_open),
+            self._evictor.run(),
+            self.scale_up.run(),
+            self._protection.run(self._is_binder),
             self._events.run(self.client),
         ]
         if isinstance(self.permit, BinderLease):
@@ -121,8 +175,14 @@ class Extender:
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
+        if self._is_binder():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.scale_up.withdraw(), 2)
         if isinstance(self.permit, BinderLease):
             await self.permit.resign()
+
+    def _is_binder(self) -> bool:
+        return self.gate.is_open() and not self.permit.not_ready_reason()
 
     def _checks(self) -> list[Check]:
         feeds = [each.check for each in feeds_of(self.engine.rules) if each.rule.needs(each.feed)]
@@ -145,6 +205,7 @@ class Extender:
         self.view.relist()
         self.plan.reread()
         await self._clock.until(self.gate.is_open)
+        self._holds.start_afresh()
 
     async def _inherit(self, announced: Sequence[Announcement]) -> None:
         cache, as_bound = self.engine.cache, self.engine.as_bound

@@ -6,7 +6,7 @@ import pytest
 
 from extender.sandbox import Sandbox
 from extender.sandbox._proxy import Proxy
-from tests.support.cluster import EXTENDER_RULES, wipe
+from tests.support.cluster import EXTENDER_RULES, ROOM_RULES, wipe
 from tests.support.replicas import REPLICA_RULES
 
 LOG_TAIL = 60
@@ -76,3 +76,22 @@ def replica(sandbox, replica_token):
             return extender
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def room_token(control_plane):
+    return control_plane.create_user("room-maker", [*ROOM_RULES, *REPLICA_RULES])
+
+
+@pytest.fixture
+def enforce(sandbox, proxy, room_token):
+    """Starts an extender that may hold places and make room, and its kube-scheduler."""
+
+    def start(*rules, flags=(), **options):
+        extender = sandbox.start_extender(
+            *flags, policy=rules, kubeconfig=proxy.kubeconfig(room_token)
+        )
+        extender.scheduler = sandbox.start_scheduler(extender, **options)
+        return extender
+
+    return start

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from extender._cache.nodes import NodeRegistry
-from extender._cache.placements import Hold
-from extender._cache.placements import Reservation as Reservation
+from extender._cache.placements import Hold, HoldKind, Reservation
 from extender._model.metadata import Metadata
 from extender._model.node import Node
 from extender._model.pod import Pod
@@ -35,6 +34,7 @@ class ClusterCache:
         self.namespaces: dict[str, Metadata] = {}
         self.priority_classes: dict[str, Metadata] = {}
         self.started = False
+        self.on_pending: Callable[[Pod], None] = lambda pod: None
         self._known_nodes: dict[str, Node] = {}
         self._unreachable: set[str] = set()
         self._now, self._log, self._on_node_event = now, log, on_node_event
@@ -68,6 +68,7 @@ class ClusterCache:
             if self.is_bound(new.uid):  # storage has gone back to before its bind
                 self.orphans.pop(new.uid, None)
                 self._place(new.uid, None)
+            self.on_pending(new)
         elif (pod := new or old) is not None:
             bound = new if new is not None and not new.finished else None
             self.pending.pop(pod.uid, None)
@@ -123,6 +124,10 @@ class ClusterCache:
             self.holds[uid] = hold
         if uid not in self.placed:
             self._place(uid, None)
+
+    def end_hold(self, uid: str, *kinds: HoldKind) -> None:
+        if uid in self.holds and self.holds[uid].kind in kinds:
+            self.set_hold(uid, None)
 
     def is_bound(self, uid: str) -> bool:
         return uid in self.placed and uid not in self.reservations

@@ -5,7 +5,7 @@ from typing import Literal
 
 from extender._model.pod import Pod
 
-HoldKind = Literal["shortlist", "claim", "nomination", "eviction"]
+HoldKind = Literal["shortlist", "turn", "claim", "nomination", "eviction"]
 
 
 @dataclass(eq=False)

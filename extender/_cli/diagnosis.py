@@ -7,6 +7,7 @@ from extender._model.reports import Explanation, Hold
 
 _HELD_BECAUSE = {
     "shortlist": "it was the only node on its shortlist",
+    "turn": "it is next in line",
     "claim": "its volume or device is there",
     "nomination": "kube-scheduler has nominated it",
     "eviction": "the extender has evicted for it",

@@ -66,6 +66,22 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     metavar="NAMESPACE/NAME",
     help="Bind only while holding this Lease. Needed to hold caps across a restart or failover.",
 )
+@click.option(
+    "--placeholder-namespace",
+    metavar="NAMESPACE",
+    help="Where rules with scaleUp create placeholder pods. Default: the extender's own namespace.",
+)
+@click.option(
+    "--placeholder-form",
+    type=click.Choice(["cluster-autoscaler", "karpenter"]),
+    default="cluster-autoscaler",
+    help="The autoscaler that placeholders are written for.",
+)
+@click.option(
+    "--no-scale-down-protection",
+    is_flag=True,
+    help="Do not ask autoscalers to leave alone the pods of rules with scaleUp.",
+)
 @click.option("--tls-cert", type=FILE, help="The server's certificate, in PEM.")
 @click.option("--tls-key", type=FILE, help="Its key.")
 @click.option("--client-ca", type=FILE, help="The authority that signs clients' certificates.")
@@ -84,6 +100,9 @@ def serve(
     max_staleness: float,
     plan_check_interval: float,
     binder_lease: tuple[str, str] | None,
+    placeholder_namespace: str | None,
+    placeholder_form: str,
+    no_scale_down_protection: bool,
     tls_cert: Path | None,
     tls_key: Path | None,
     client_ca: Path | None,
@@ -126,6 +145,9 @@ def serve(
         policy_config_map=policy_configmap,
         rule_objects=rule_objects,
         binder_lease=binder_lease,
+        placeholder_namespace=placeholder_namespace,
+        placeholder_form=placeholder_form,
+        scale_down_protection=not no_scale_down_protection,
         sync_timeout=sync_timeout,
         max_staleness=max_staleness,
         plan_check_interval=plan_check_interval,

@@ -118,7 +118,9 @@ class Engine:
         """`tried` says how often the pod has come back from each node, for the shortlists."""
         with self.as_candidate(pod):
             offer = Offer(self._slots, names)
-            result = Filtered(refused=self._narrow(pod, offer), passed=len(offer))
+            result = Filtered(
+                refused=self._narrow(pod, offer, self.rules_for(pod)), passed=len(offer)
+            )
             for rule in self.rules_for(pod, "audit"):
                 result.audited |= _refused(rule, offer, rule.refusals(pod, offer.slots))
             for rule in self.rules:
@@ -133,10 +135,13 @@ class Engine:
             result.feasible = offer.names
             return result
 
-    def accepted(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
-        """The nodes that no enforced rule refuses."""
+    def accepted(
+        self, pod: Pod, names: Sequence[str], rules: Sequence[Rule] | None = None
+    ) -> Sequence[str]:
+        """The nodes that none of these rules refuses; by default, none of the enforced ones."""
         with self.as_candidate(pod):
-            self._narrow(pod, offer := Offer(self._slots, names))
+            offer = Offer(self._slots, names)
+            self._narrow(pod, offer, self.rules_for(pod) if rules is None else rules)
             return offer.names
 
     def scores(self, pod: Pod, names: Sequence[str]) -> list[int]:
@@ -182,10 +187,13 @@ class Engine:
         with self.as_candidate(pod):
             return _tenths(sum(rule.weight * round(rule.score(pod, node)) for rule in rules), rules)
 
-    def refusals(self, pod: Pod, node_name: str) -> list[Refusal]:
-        """All that stand in the way, where `check` gives the first."""
+    def refusing_rules(self, pod: Pod, node_name: str) -> list[Rule]:
+        """All that refuse the node. None, too, if removing pods cannot be what it takes."""
         with self.as_candidate(pod, node_name):
-            return list(self._refusals(pod, node_name))
+            refusals = list(self._refusals(pod, node_name))
+        if any(each.rule is None or each.plugin_failed for each in refusals):
+            return []
+        return [rule for rule in self.rules if any(each.rule == rule.name for each in refusals)]
 
     def admit(self, pod: Pod, node_name: str) -> Admitted | Refusal:
         """The second check, the allocation and the reservation, in one step."""
@@ -214,9 +222,17 @@ class Engine:
             if any(rule.refusal(pod, node) for rule in rules):
                 return None
             allocation = self._allocate(pod, node)
-        return (
-            None if isinstance(allocation, Refusal) else self.as_bound(pod, node_name, allocation)
+        if isinstance(allocation, Refusal):
+            return None
+        return self.as_bound(pod, node_name, allocation)
+
+    def as_bound(self, pod: Pod, node_name: str, allocation: Mapping[str, str]) -> Pod:
+        notes = FrozenMap({**pod.annotations, **allocation}) if allocation else pod.annotations
+        bound = replace(
+            pod, node_name=node_name, scheduled=self.now(), annotations=notes, spec=NOT_KEPT
         )
+        fields = self.kept_fields(bound)
+        return replace(bound, spec=only(pod.spec, fields)) if fields else bound
 
     # What if.
 
@@ -283,7 +299,7 @@ class Engine:
             for host in hosts:
                 host.domains.roll_back()
 
-    def _narrow(self, pod: Pod, offer: Offer) -> Refused:
+    def _narrow(self, pod: Pod, offer: Offer, rules: Sequence[Rule]) -> Refused:
         cache, refused = self.cache, Refused()
         unusual = {*cache.registry.undecodable, *cache.dead}
         unusual |= {hold.pod.node_name for hold in cache.holds.values() if hold.kind == "eviction"}
@@ -292,7 +308,7 @@ class Engine:
                 refused.setdefault(refusal, []).append(name)
         if refused:
             offer.drop([name for names in refused.values() for name in names])
-        for rule in self.rules_for(pod):
+        for rule in rules:
             codes = rule.refusals(pod, offer.slots)
             if found := _refused(rule, offer, codes):
                 offer.keep_where(codes == 0)
@@ -320,14 +336,6 @@ class Engine:
                 allocation |= part
         return allocation
 
-    def as_bound(self, pod: Pod, node_name: str, allocation: Mapping[str, str]) -> Pod:
-        notes = FrozenMap({**pod.annotations, **allocation}) if allocation else pod.annotations
-        bound = replace(
-            pod, node_name=node_name, scheduled=self.now(), annotations=notes, spec=NOT_KEPT
-        )
-        fields = self.kept_fields(bound)
-        return replace(bound, spec=only(pod.spec, fields)) if fields else bound
-
     def _scoring(self, pod: Pod) -> list[Rule]:
         return [rule for rule in self.rules if rule.scores_nodes and rule.applies_to(pod)]
 
@@ -338,7 +346,12 @@ class Engine:
         host = current.host if current and same else PluginHost(spec, self._surroundings)
 
         def tell(node: Node, error: str) -> None:
-            if spec.entry.mode == "enforce" and self._rejections.should_log(node.uid, error):
+            is_real = node.uid  # and not one of a what-if
+            if (
+                is_real
+                and spec.entry.mode == "enforce"
+                and self._rejections.should_log(node.uid, error)
+            ):
                 message = f"The extender rejected it: rule {host.name}: {error}"
                 self._on_node_event(node, "NodeRejected", message)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.placements import Hold
+from extender._model.affinity import has_resources_for
 from extender._model.node import Node
 from extender._model.pod import Pod
 
@@ -48,8 +49,4 @@ def crowds_out_preemptor(cache: ClusterCache, pod: Pod, node: Node) -> bool:
     own = cache.holds.get(pod.uid)
     if own is not None and own.pod.node_name == node.name:
         return False
-    return len(node.pods) >= node.allocatable["pods"] or any(
-        0 < node.allocatable[name] < node.requests[name] + amount
-        for name, amount in pod.requests.items()
-        if amount and any(other.requests[name] for other in held)
-    )
+    return not has_resources_for(pod, node, {name for other in held for name in other.requests})

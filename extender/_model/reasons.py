@@ -28,5 +28,10 @@ HELD_FOR_PREEMPTOR = Refusal("the room is held for a pod that others were evicte
 CONTENDED = Refusal("waiting until another pod's volume or device is placed")
 
 
+def is_schedulers_refusal(message: str) -> bool:
+    """Whether kube-scheduler's own filters left no node to offer."""
+    return message.startswith("0/") and not mentions_refusal(message)
+
+
 def mentions_refusal(message: str) -> bool:
     return f"{SIGNATURE} rule " in message or f"{SIGNATURE}: " in message

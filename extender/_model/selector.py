@@ -1,7 +1,7 @@
 """Standard label selectors."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import msgspec
 
@@ -30,3 +30,27 @@ class LabelSelector(msgspec.Struct, frozen=True, forbid_unknown_fields=True, ren
         return self.match_labels.items() <= labels.items() and (
             not self.match_expressions or all(r.matches(labels) for r in self.match_expressions)
         )
+
+
+def matches_selector(selector: Mapping[str, Any] | None, labels: Mapping[str, str]) -> bool:
+    """For a label selector as the API has it. None matches nothing."""
+    return (
+        selector is not None
+        and (selector.get("matchLabels") or {}).items() <= labels.items()
+        and all(matches_expression(e, labels) for e in selector.get("matchExpressions") or ())
+    )
+
+
+def matches_expression(expression: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
+    values: Sequence[str] = expression.get("values") or ()
+    value, operator = labels.get(expression.get("key", "")), str(expression.get("operator"))
+    match operator:
+        case "In" | "NotIn":
+            return (value in values) == (operator == "In")
+        case "Exists" | "DoesNotExist":
+            return (value is not None) == (operator == "Exists")
+    try:
+        difference = int(value or "") - int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0

@@ -5,19 +5,17 @@ from dataclasses import dataclass, field
 
 from extender._engine.engine import Engine, Filtered
 from extender._model.pod import Pod
+from extender._model.reasons import CONTENDED
 from extender._scheduling.attempts import Attempts, Passed
 from extender._scheduling.binding.binder import Binder, Binding
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.gate import Gate
+from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal, by_rule, summarize
+from extender._scheduling.preemption import Preemption, Victims
 from extender._scheduling.waiting.queue import WaitingPods
+from extender._scheduling.waiting.turns import Turns
 from extender._telemetry.logs import LogThrottle, log
-
-
-@dataclass
-class Victims:
-    uids: list[str]
-    budget_violations: int = 0
 
 
 @dataclass(kw_only=True)
@@ -30,6 +28,9 @@ class Scheduler:
     binder: Binder
     attempts: Attempts
     waiting: WaitingPods
+    holds: HoldKeeper
+    turns: Turns
+    preemption: Preemption
     journal: Journal
     sync_timeout: float
     _held: LogThrottle = field(default_factory=lambda: LogThrottle(interval=60))
@@ -37,10 +38,17 @@ class Scheduler:
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         previous_bind = self.binder.previous_bind
         await previous_bind.wait(pod.uid)
+        await self.holds.wait_for_choices(pod)
         await self._pass_gate("filter", pod)
         self.permit.note_call()
         self.attempts.note_scheduler(pod)
-        result = self.engine.filter(pod, names, self.attempts.note_return(pod.uid))
+        self.holds.begin_attempt(pod)
+        tried = self.attempts.note_return(pod.uid)
+        result = self.engine.filter(pod, names, tried)
+        if result.feasible and self.turns.give_ahead_of(pod):
+            result = self.engine.filter(pod, names, tried)
+        if result.feasible and not self.holds.try_pass(pod, result):
+            result = Filtered(refused=result.refused | {CONTENDED: list(result.feasible)})
         self.journal.filtered(pod, result)
         if any(refusal.rule for refusal in result.refused):
             previous_bind.note_refusal()
@@ -49,7 +57,9 @@ class Scheduler:
             self._note_passed(pod, len(names), result)
         elif names:
             self.attempts.note_refused(pod.uid)
-            self.journal.refused(pod, result, self.waiting.add(pod, names).refusals)
+            self.engine.cache.end_hold(pod.uid, "turn")
+            waiter = self.waiting.add(pod, names, result.refused)
+            self.journal.refused(pod, result, waiter.refusals)
         return result
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
@@ -67,14 +77,13 @@ class Scheduler:
         return await self.binder.bind(binding)
 
     async def preempt(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
+        await self.holds.wait_for_choices(pod)
         await self._pass_gate("preempt", pod)
-        kept = {}
-        for node, victims in proposed.items():
-            with self.engine.what_if(without=victims.uids):
-                if self.engine.check(pod, node) is None:
-                    kept[node] = victims
-        log.info("Reviewed preemption", pod=pod.key, nodes=f"{len(kept)} of {len(proposed)}")
-        return kept
+        self.attempts.note_scheduler(pod)
+        self.holds.begin_attempt(pod)
+        budgets = await self.preemption.budgets_for(pod, proposed)
+        await self._pass_gate("preempt", pod)
+        return self.preemption.review(pod, proposed, budgets)
 
     async def _pass_gate(self, verb: str, pod: Pod) -> None:
         if self.gate.is_open():

@@ -36,6 +36,7 @@ class Gauges(Collector):
             ),
             ("orphan_pods", "Pods bound to nodes that are not registered", len(cache.orphans)),
             ("reservations", "Binds that the watch has not shown yet", len(cache.reservations)),
+            ("placeholders", "Pods that ask for a new node", len(extender.scale_up.placeholders())),
             ("waiting_pods", "Pods refused on every node offered", len(waiters)),
             ("oldest_waiting_pod_age_seconds", "The longest wait of those", max(0, now - oldest)),
         ):
@@ -56,7 +57,7 @@ class Gauges(Collector):
             (f.rule.name, f.name, not f.check.not_ready_reason) for f in feeds_of(engine.rules)
         ]
         yield _family("feed_current", "1 if a plugin's feed is current", ["rule", "feed"], feeds)
-        rights = [(*right, 1) for right in extender.missing_rights]
+        rights = [(*right, 1) for right in extender.client.missing_rights]
         yield _family("missing_rights", "1 while RBAC forbids it", ["verb", "resource"], rights)
         for name, amounts in ("allocatable", totals.allocatable), ("requested", totals.requests):
             values = ("cpu", amounts["cpu"] / 1000), ("memory", amounts["memory"])

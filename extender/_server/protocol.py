@@ -12,7 +12,7 @@ from extender._model.pod import Pod, decode_candidate
 from extender._model.quantity import SATURATED
 from extender._model.wire import DECODE_ERRORS, Identity
 from extender._scheduling.binding.binder import Binding
-from extender._scheduling.scheduler import Victims
+from extender._scheduling.preemption import Victims
 
 MAX_BODY = 128 * 2**20  # 5,000 whole nodes of 26 KiB each
 _MAX_POD = 4 * 2**20  # the API server accepts 3 MiB
@@ -120,13 +120,17 @@ def decode_preemption(body: bytes) -> tuple[Pod, dict[str, Victims]]:
     victims = {}
     if (by_uid := args.node_name_to_meta_victims) != _NULL:
         _limit(by_uid, b",", _MAX_VICTIM_FIELDS)
-        for node, meta in _decode("victims", by_uid, dict[str, _MetaVictims | None]).items():
+        for node, meta in _decode(
+            "NodeNameToMetaVictims", by_uid, dict[str, _MetaVictims | None]
+        ).items():
             meta = meta or _MetaVictims()
             victims[node] = Victims([pod.uid for pod in meta.pods or ()], meta.violations)
     if (in_full := args.node_name_to_victims) != _NULL:
         for mark in b'"metadata"', b'"Pods"', b"null":
             _limit(in_full, mark, _MAX_VICTIM_FIELDS)
-        for node, whole in _decode("victims", in_full, dict[str, _Victims | None]).items():
+        for node, whole in _decode(
+            "NodeNameToVictims", in_full, dict[str, _Victims | None]
+        ).items():
             whole = whole or _Victims()
             victims[node] = Victims([p.metadata.uid for p in whole.pods or ()], whole.violations)
     return _decode_pod(args.pod), victims

@@ -31,6 +31,9 @@ def scheduler_config(
         },
         # With sampling, the one node that the rules accept may never be offered.
         "percentageOfNodesToScore": 100,
+        # While a refused pod backs off, new pods go first. A pod that met an error waits this out
+        # too, so the maximum stays at its default of 10s.
+        "podInitialBackoffSeconds": 5,
         "profiles": [profile],
         "extenders": [
             {
@@ -43,8 +46,8 @@ def scheduler_config(
                 "nodeCacheCapable": True,
                 # An ignorable extender's refused bind is carried out by kube-scheduler anyway.
                 "ignorable": False,
-                # Above the gate's wait (4s) plus a Binding's timeout (5s).
-                "httpTimeout": "15s",
+                # Above the gate's wait (4s), a plugin's step (10s) and a slow webhook (34s).
+                "httpTimeout": "50s",
             }
         ],
     }

@@ -71,7 +71,10 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         rejected_rules=[reports.RejectedRule(*e) for e in extender.plan.rejected_rules.items()],
         feeds=[_check(feed.check) for feed in feeds_of(engine.rules)],
         holds=[describe_hold(hold, now) for hold in cache.holds.values()],
-        missing_rights=[reports.Right(*each) for each in sorted(extender.missing_rights)],
+        placeholders=[
+            reports.Placeholder(p.key, age(p.created)) for p in extender.scale_up.placeholders()
+        ],
+        missing_rights=[reports.Right(*each) for each in extender.client.missing_rights],
     )
     if with_placements:
         report.placements = {

@@ -123,3 +123,27 @@ def test_one_free_slot_wakes_a_few_of_2000_pods_by_priority_then_age(api, proxy,
     wait_for_status(extender, reservations=0, waitingPods=1999)
     assert "zz-urgent" in woken()[:2]
     assert len(woken()) <= 10
+
+
+def test_freed_room_goes_by_priority_and_age_whoever_is_tried_first(api, serve):
+    api.create_all([node("a"), node("b"), priority_class("high", 1000)])
+    api.create_all([broker("on-a", "a"), broker("on-b", "b")])
+    old = api.create(broker("old"))
+    created = time.time()
+    wait_until(lambda: int(time.time()) > created, "a later creationTimestamp")
+    young, urgent = (
+        api.create(broker("young")),
+        api.create(broker("urgent", priorityClassName="high")),
+    )
+    extender = serve(policy=ONE_PER_NODE)
+    assert not any(extender.feasible(each, "ab") for each in (young, old, urgent))
+
+    api.delete("Pod", "on-a")
+    wait_for_status(extender, pods=1)
+    assert extender.feasible(api.create(broker("newcomer")), "ab") == []
+    api.delete("Pod", "on-b")
+    wait_for_status(extender, pods=0)
+    assert extender.feasible(young, "ab") == []
+
+    assert extender.feasible(api.create(pod("unrelated")), "ab") == ["a", "b"]
+    assert [extender.feasible(each, "ab") for each in (urgent, old)] == [["a", "b"], ["b"]]

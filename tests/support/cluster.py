@@ -15,11 +15,30 @@ EXTENDER_RULES = [
     },
 ]
 
+# What kube-scheduler's own roles add, and then what `preempt` and `scaleUp` need.
+ROOM_RULES = [
+    *EXTENDER_RULES,
+    {
+        "apiGroups": ["", "policy", "resource.k8s.io"],
+        "resources": [
+            "persistentvolumeclaims",
+            "persistentvolumes",
+            "poddisruptionbudgets",
+            "resourceclaims",
+        ],
+        "verbs": ["list", "watch"],
+    },
+    {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
+    {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "delete"]},
+    {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+]
+
 _NAMESPACED = [
     "Deployment",
     "ReplicaSet",
     "PodDisruptionBudget",
     "Pod",
+    "PersistentVolumeClaim",
     "ConfigMap",
     "Lease",
     "Event",
@@ -39,10 +58,10 @@ def wipe(api: Api):
                 api.patch(kind, item["name"], {"metadata": {"finalizers": []}}, item["namespace"])
         for namespace in {item["namespace"] for item in found}:
             api.delete_all(kind, namespace)
-    api.delete_all("RuntimeClass")
-    api.delete_all("Node")
-    for item in api.list("Node"):
-        api.patch("Node", item["metadata"]["name"], {"metadata": {"finalizers": []}})
+    for kind in "RuntimeClass", "StorageClass", "PersistentVolume", "Node":
+        api.delete_all(kind)
+        for item in api.list(kind):
+            api.patch(kind, item["metadata"]["name"], {"metadata": {"finalizers": []}})
     for item in api.list("PriorityClass"):
         if not item["metadata"]["name"].startswith("system-"):
             api.delete("PriorityClass", item["metadata"]["name"])

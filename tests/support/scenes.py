@@ -69,3 +69,44 @@ def wait_for_refusal(api, name, text=REFUSED):
     """Wait until kube-scheduler has recorded this refusal in the pod's condition."""
     wait_until(lambda: text in api.scheduling_message(name), f"{name} to be refused with {text!r}")
     assert api.node_of(name) is None
+
+
+def per_zone(limit, **fields):
+    args = {"max": limit, "topologyKey": "topology.kubernetes.io/zone"}
+    return {"name": "zones", "plugin": "GroupCap", "match": BROKERS, "args": args, **fields}
+
+
+def budget(api, name, labels, *, allowed):
+    """With the status that the disruption controller would give it."""
+    spec = {"selector": {"matchLabels": labels}, "maxUnavailable": allowed}
+    api.create({"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
+    healthy = len(api.list("Pod", labels=",".join(map("=".join, labels.items()))))
+    status = {
+        "observedGeneration": 1,
+        "disruptionsAllowed": allowed,
+        "currentHealthy": healthy,
+        "desiredHealthy": healthy - allowed,
+        "expectedPods": healthy,
+    }
+    api.patch("PodDisruptionBudget", name, {"status": status}, subresource="status")
+
+
+def terminating(api):
+    pods = (each["metadata"] for each in api.list("Pod"))
+    return sorted(each["name"] for each in pods if "deletionTimestamp" in each)
+
+
+def wait_for_note(extender, name, text):
+    """Wait until the extender has said this about making room for the pod."""
+
+    def notes():
+        waiting = extender.status()["waiting"]
+        return " ".join(
+            n for each in waiting if each["pod"].endswith(f"/{name}") for n in each["notes"]
+        )
+
+    wait_until(lambda: text in notes(), f"the note {text!r}")
+
+
+def wait_for_bind(api, name):
+    return wait_until(lambda: api.node_of(name), f"{name} to be bound", timeout=60)

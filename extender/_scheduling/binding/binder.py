@@ -13,7 +13,7 @@ from extender._engine.engine import Admitted, Engine
 from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
-from extender._model.reasons import SIGNATURE, Refusal
+from extender._model.reasons import CONTENDED, SIGNATURE, Refusal
 from extender._scheduling.attempts import Attempts
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.lease import BindPermit
@@ -21,7 +21,9 @@ from extender._scheduling.binding.pre_bind import PreBind, PreBindError
 from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.binding.settler import Settler
 from extender._scheduling.gate import Gate, NotReadyError, Stall
+from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.pods import PodClient
+from extender._scheduling.scale_down import ScaleDownProtection
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 
@@ -60,6 +62,8 @@ class Binder:
         gate: Gate,
         permit: BindPermit,
         attempts: Attempts,
+        holds: HoldKeeper,
+        protection: ScaleDownProtection,
         audit: AuditTally,
         clock: Clock,
         sync_timeout: float,
@@ -70,6 +74,7 @@ class Binder:
         self._engine, self._cache, self._pods = engine, engine.cache, pods
         self._gate, self._permit, self._attempts, self._audit = gate, permit, attempts, audit
         self._clock, self._sync_timeout = clock, sync_timeout
+        self._holds, self._protection = holds, protection
         self._pre_bind = PreBind(engine, clock)
         self._in_flight: set[str] = set()  # UIDs
         self._stopping = False
@@ -126,7 +131,7 @@ class Binder:
         pod = await self._find(binding, remembered)
         self._attempts.note_scheduler(pod)
         for _ in range(_MAX_CONFLICTS):
-            await self._await_turn(pod)
+            await self._await_turn(pod, binding.node)
             # No await from here to the reservation.
             if pod.uid in self._cache.reservations or pod.uid in self._in_flight:
                 raise _BindError("failed", f"{SIGNATURE} is still settling an earlier bind")
@@ -136,6 +141,7 @@ class Binder:
             _require_unbound(pod)
             admitted = self._engine.admit(pod, binding.node)
             self.previous_bind.note_bind(pod.uid)
+            self._cache.end_hold(pod.uid, "shortlist", "turn")
             if isinstance(admitted, Refusal):
                 raise _BindError("refused", admitted)
             self._in_flight.add(binding.uid)
@@ -162,12 +168,20 @@ class Binder:
             raise _BindError("failed", "the pod no longer exists")
         return pod
 
-    async def _await_turn(self, pod: Pod) -> None:
+    async def _await_turn(self, pod: Pod, node: str) -> None:
         def ready() -> bool:
-            return self._may_bind() and not self._pre_bind.is_undoing(pod.uid)
+            undoing = self._pre_bind.is_undoing(pod.uid)
+            return self._may_bind() and not undoing and self._holds.may_bind(pod, node)
 
-        if not await self._clock.until(ready, self._sync_timeout):
-            raise self._not_ready()
+        if await self._clock.until(ready, self._sync_timeout):
+            return
+        if not self._gate.is_open():
+            raise self._gate.error()
+        if awaited := self._permit.not_ready_reason():
+            raise NotReadyError(awaited)
+        if self._pre_bind.is_undoing(pod.uid):
+            raise _BindError("failed", f"{SIGNATURE} is still undoing an earlier bind")
+        raise _BindError("refused", CONTENDED)
 
     def _may_bind(self) -> bool:
         if self._stopping:
@@ -180,11 +194,6 @@ class Binder:
             return False
         self.stall.end()
         return True
-
-    def _not_ready(self) -> NotReadyError:
-        if not self._gate.is_open():
-            return self._gate.error()
-        return NotReadyError(self._permit.not_ready_reason() or "an earlier bind to be undone")
 
     async def _commit(self, pod: Pod, admitted: Admitted) -> None:
         reservation, term = admitted.reservation, self._permit.term
@@ -227,7 +236,8 @@ class Binder:
         pod = reservation.pod
         try:
             try:
-                await self._pods.bind(pod, admitted.allocation)
+                annotations = {**self._protection.missing_from(pod), **admitted.allocation}
+                await self._pods.bind(pod, annotations)
             except ApiError as error:
                 if error.status != 409:
                     if error.refused:

@@ -1,0 +1,1 @@
+"""Keeps room for pods that are not bound yet."""

@@ -1,0 +1,128 @@
+"""Holds the place of a pod whose volume or device is settled before its bind.
+
+kube-scheduler picks one of the nodes that filter passed, and ties the claim to it for good before
+it tells us which. Until the claim shows the choice, the pod is undecided, and no rival may take a
+place that it could need. From then on that one place is held.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from extender._cache.placements import Hold
+from extender._engine.contention import Options, is_contended, is_one_place
+from extender._engine.engine import Engine
+from extender._model.affinity import suits
+from extender._model.pod import Pod
+from extender._model.reasons import is_schedulers_refusal
+from extender._scheduling.holds.claims import ClaimWatch, Pin
+
+UNPROVEN_SECONDS = 10.0
+_PROVEN_SECONDS = 660.0  # kube-scheduler gives provisioning ten minutes, and then filters again
+_RETRY_SECONDS = 3.0
+_UNSEEN_SECONDS = 5.0  # for which a pod may be missing from our watch, and not be gone
+
+
+@dataclass
+class _Choice:
+    """What is known about one pending pod."""
+
+    since: float
+    passed: Options | None = None  # unless the choice was made before this process was asked
+    shown: bool = False
+    retry_at: float = 0
+
+
+class Choices:
+    def __init__(self, engine: Engine, claims: ClaimWatch) -> None:
+        self.undecided: dict[str, Options] = {}  # this and the next are keyed by UID
+        self._choices: dict[str, _Choice] = {}
+        self._engine, self._claims = engine, claims
+
+    def is_settling(self, pod: Pod) -> bool:
+        """Whether scheduling the pod would tie it to a place that a rule could then refuse."""
+        return not self._claims.pin(pod).settled and bool(self._engine.rules_for(pod))
+
+    def is_open(self, uid: str) -> bool:
+        choice = self._choices.get(uid)
+        return bool(
+            choice and choice.passed and self._engine.now() < choice.since + _UNSEEN_SECONDS
+        )
+
+    def newest_unshown(self) -> float:
+        unshown = (self._choices[uid] for uid in self.undecided if not self._choices[uid].shown)
+        return max((choice.since for choice in unshown), default=0)
+
+    def waiting_on(self, claims: set[str]) -> list[str]:
+        return [
+            uid
+            for uid, choice in self._choices.items()
+            if choice.passed and not claims.isdisjoint(_claim_keys(choice.passed.pod))
+        ]
+
+    def try_pass(self, pod: Pod, nodes: Sequence[str]) -> bool:
+        passed = Options(pod, nodes)
+        if self.undecided and is_contended(self._engine, [*self.undecided.values(), passed], []):
+            return False
+        self._choices[pod.uid] = _Choice(self._engine.now(), passed)
+        return True
+
+    def is_endangered_by(self, pod: Pod, node: str) -> bool:
+        return is_contended(self._engine, list(self.undecided.values()), [Options(pod, [node])])
+
+    def note_return(self, uid: str) -> None:
+        """Its attempt is over. A choice that it made stands, if the claim still shows it."""
+        self.undecided.pop(uid, None)
+        if choice := self._choices.get(uid):
+            choice.passed = None
+
+    def forget(self, uid: str) -> None:
+        self._choices.pop(uid, None)
+        self.undecided.pop(uid, None)
+
+    def review(self, pod: Pod, current: Hold | None) -> Hold | None:
+        """The hold that the pod should have now."""
+        pin, now = self._claims.pin(pod), self._engine.now()
+        self.undecided.pop(pod.uid, None)
+        if (choice := self._choices.get(pod.uid)) is None:
+            if pin.chosen_at is None or not self._engine.rules_for(pod):
+                return None
+            choice = self._choices[pod.uid] = _Choice(min(now, pin.chosen_at))
+        choice.shown = pin.chosen_at is not None
+        until = choice.since + (_PROVEN_SECONDS if choice.shown else UNPROVEN_SECONDS)
+        if now >= until or not (choice.passed or choice.shown) or _has_given_up(pod, choice):
+            return None
+        if choice.shown and not (pin.node or any(pin.terms)):
+            return None  # its volume can be used anywhere
+        nodes = self._engine.cache.nodes
+        if current and (held := nodes.get(current.pod.node_name)) and pin.allows(held):
+            current.until = until
+            return current
+        if choice.passed:
+            possible = [n for n in choice.passed.nodes if n in nodes and pin.allows(nodes[n])]
+            if now < choice.since + UNPROVEN_SECONDS and not is_one_place(self._engine, possible):
+                self.undecided[pod.uid] = Options(pod, possible)
+                return None
+            possible = list(self._engine.accepted(pod, possible) or possible)
+        elif now >= choice.retry_at:
+            choice.retry_at = now + _RETRY_SECONDS
+            possible = self._open_to(pod, pin)
+        else:
+            return None
+        assumed = self._engine.assume(pod, possible[0]) if possible else None
+        return Hold(assumed, "claim", until) if assumed else None
+
+    def _open_to(self, pod: Pod, pin: Pin) -> list[str]:
+        """Anyone can annotate a claim, so it earns only a place that the pod could be given."""
+        nodes = self._engine.cache.nodes.values()
+        names = [node.name for node in nodes if pin.allows(node) and suits(pod, node)]
+        return list(self._engine.accepted(pod, names))
+
+
+def _has_given_up(pod: Pod, choice: _Choice) -> bool:
+    """Whether kube-scheduler's own filters have refused the pod since ours last passed it."""
+    before = choice.passed.pod.scheduling_message if choice.passed else ""
+    return pod.scheduling_message != before and is_schedulers_refusal(pod.scheduling_message)
+
+
+def _claim_keys(pod: Pod) -> list[str]:
+    return [f"{pod.namespace}/{name}" for name in (*pod.spec.claims, *pod.spec.resource_claims)]

@@ -1,0 +1,234 @@
+"""`preempt: true`: evicts pods of lower priority for a pod that only such rules refuse.
+
+Evicting wrongly is worse than waiting. So the room is held first, every eviction is tried dry, the
+plan is written on the preemptor for a successor to find, and the need is checked once more before
+each victim goes.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from extender._cache.placements import Hold
+from extender._clock import Clock
+from extender._engine.engine import Engine
+from extender._engine.victims import Allowances
+from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
+from extender._kube.errors import ApiError
+from extender._kube.resource import EVICTIONS
+from extender._model.pod import EVICTING, Pod
+from extender._scheduling.budgets import BudgetReader
+from extender._scheduling.holds.evictions import AFTER_GRACE, encode_record
+from extender._scheduling.holds.nominations import Nominations
+from extender._scheduling.journal import Journal
+from extender._scheduling.pods import PodClient
+from extender._scheduling.waiting.eviction_plan import Plan, Planner
+from extender._scheduling.waiting.queue import Waiter, WaitingPods
+from extender._scheduling.waiting.waker import Waker
+from extender._telemetry import metrics
+from extender._telemetry.logs import log
+
+_INTERVAL = 0.5
+_PER_SECOND = 5
+_TIME_SLICE = 0.01
+_RETRY_SECONDS, _SPARED_SECONDS = 2.0, 15.0
+_NO_VICTIM = "Nobody is evicted for it: no pod of lower priority may go and would make room."
+
+
+class _RefusedError(Exception):
+    """Nothing more is evicted under this plan."""
+
+
+class _UnknownOutcomeError(Exception):
+    pass
+
+
+@dataclass(kw_only=True)
+class Evictor:
+    engine: Engine
+    client: KubeClient
+    pods: PodClient
+    budgets: BudgetReader
+    nominations: Nominations
+    waiting: WaitingPods
+    waker: Waker
+    journal: Journal
+    clock: Clock
+    may_act: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        timer = self.clock.monotonic
+        self._hopeless: TTLCache[int, str] = TTLCache(10_000, _RETRY_SECONDS, timer)  # with why
+        self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # likewise
+        self._paused_at = 0.0
+
+    async def run(self) -> None:
+        while True:
+            await self.clock.sleep(_INTERVAL)
+            if any(rule.spec.entry.preempt for rule in self.engine.rules):
+                for waiter in self.waiting.in_order():
+                    await self._pause()
+                    if self._is_due(waiter):
+                        await self._consider(waiter)
+
+    def _is_due(self, waiter: Waiter) -> bool:
+        pod, cache = waiter.pod, self.engine.cache
+        if pod.uid not in cache.pending or pod.uid in cache.placed or not self.may_act():
+            return False
+        if self.waiting.by_uid.get(pod.uid) is not waiter or self.nominations.is_promised(pod.uid):
+            return False
+        if hold := cache.holds.get(pod.uid):  # only a predecessor's unfinished plan is taken up
+            return hold.kind == "eviction" and hold.yields and any(map(self._stays, hold.victims))
+        return any(rule.spec.entry.preempt for rule in self.engine.rules_for(pod))
+
+    def _stays(self, victim: Pod) -> bool:
+        current = self.engine.cache.placed.get(victim.uid)
+        return current is not None and not current.terminating
+
+    async def _consider(self, waiter: Waiter) -> None:
+        pod = self.engine.cache.pending[waiter.pod.uid]  # with what we have written on it since
+        if not pod.may_preempt:
+            self.journal.note(
+                waiter, "eviction", "Nobody is evicted for it, as its preemptionPolicy is Never."
+            )
+            return
+        alike: Hashable = (
+            self.engine.equivalence_key(pod),
+            waiter.offer,
+            pod.annotations.get(EVICTING),
+        )
+        if (note := self._hopeless.get(hash(alike))) is None:
+            try:
+                note = await self._make_room(waiter, pod)
+            except _RefusedError as error:
+                note = f"An eviction for it was refused: {error}"
+            if note is not None:
+                self._hopeless[hash(alike)] = note
+        self.journal.note(waiter, "eviction", note)
+
+    async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
+        """Returns why there is no point in it for now."""
+        if self.waker.find_room(waiter):
+            return ""
+        planner, places = Planner(self.engine, pod, self._spared), []
+        for place in planner.places(self.waiting.nodes_for(waiter)):
+            await self._pause()
+            places += [place] if place else []
+        if places and (budgets := await self.budgets.read()) is None:
+            return "Nobody is evicted for it, as the PodDisruptionBudgets cannot be read."
+        best: Plan | None = None
+        for least, node in sorted(places):
+            if best is not None and best.cost[:2] <= (least, 1):
+                break
+            await self._pause()
+            allowances = Allowances(self.engine, budgets or (), self.nominations.doomed())
+            if (plan := planner.plan(node, allowances)) and (not best or plan.cost < best.cost):
+                best = plan
+        if best is None:
+            refusal = next(iter(self._spared.values()), None)
+            return f"An eviction was refused: {refusal}" if places == [] and refusal else _NO_VICTIM
+        if not best.evictions:
+            return f"It waits for {_names(best.victims)}, which would make room by ending."
+        if not waiter.has_fresh_offer(self.clock.time()):
+            self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
+            return ""
+        # The search has paused, so only a plan that is made now, and held at once, can be trusted.
+        due = self._is_due(waiter) and not self.waker.find_room(waiter)
+        if due and (plan := planner.plan(best.node, allowances)) and plan.cost == best.cost:
+            await self._carry_out(pod, plan, planner)
+        return None
+
+    async def _carry_out(self, pod: Pod, plan: Plan, planner: Planner) -> None:
+        cache, now = self.engine.cache, self.clock.time()
+        with self.engine.what_if(without=[*planner.promised(), *(p.uid for p in plan.victims)]):
+            if (assumed := self.engine.assume(pod, plan.node)) is None:
+                return
+        last = max(each.deletion_deadline or now + each.grace_seconds for each in plan.victims)
+        until = max(last, now) + AFTER_GRACE + len(plan.evictions) / _PER_SECOND
+        hold = Hold(assumed, "eviction", until, tuple(plan.victims))
+        cache.set_hold(pod.uid, hold)
+        evicted: list[Pod] = []
+        try:
+            for victim in plan.evictions:
+                await self._evict(victim, dry_run=True)
+            await self._annotate(pod, encode_record(hold))
+            for victim in plan.evictions:
+                if not self._is_needed(pod, hold, victim, planner):
+                    raise _RefusedError("the cluster changed meanwhile")
+                await self._evict(victim, dry_run=False)
+                evicted.append(victim)
+                self._tell(pod, plan, victim)
+                await self.clock.sleep(1 / _PER_SECOND)
+        except _UnknownOutcomeError:
+            await self.clock.until(lambda: not self._stays(victim), _SPARED_SECONDS)
+            hold.yields = True  # once the watch has had time to tell, the rest is planned anew
+            return
+        except _RefusedError:
+            if cache.holds.get(pod.uid) is hold and evicted:
+                hold.yields = True  # as if inherited: the room stays, and the rest is planned anew
+            elif cache.holds.get(pod.uid) is hold:
+                cache.set_hold(pod.uid, None)
+            raise
+        message = f"Evicted {_names(evicted)} to make room on {plan.node}"
+        self.journal.event(pod, "Normal", "Preempting", message)
+
+    def _is_needed(self, pod: Pod, hold: Hold, victim: Pod, planner: Planner) -> bool:
+        engine, node = self.engine, hold.pod.node_name
+        current = engine.cache.pending.get(pod.uid)
+        if current is None or current.terminating or pod.uid in engine.cache.placed:
+            return False
+        if not self.may_act() or engine.cache.holds.get(pod.uid) is not hold:
+            return False
+        others = [each.uid for each in hold.victims if each is not victim]
+        with engine.what_if(without=[*planner.promised(), *others]):
+            rules = engine.refusing_rules(current, node)
+            if victim.uid in engine.cache.placed and not any(r.spec.entry.preempt for r in rules):
+                return False
+            with engine.what_if(without=[victim.uid]):
+                return engine.check(current, node) is None
+
+    async def _annotate(self, pod: Pod, record: str) -> None:
+        try:
+            if await self.pods.annotate(pod, annotations={EVICTING: record}) is None:
+                raise _RefusedError("the pod is gone")
+        except ApiError as error:
+            raise _RefusedError(error) from error
+
+    async def _evict(self, victim: Pod, *, dry_run: bool) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": victim.name, "namespace": victim.namespace},
+            "deleteOptions": {"preconditions": {"uid": victim.uid}, "dryRun": ["All"] * dry_run},
+        }
+        try:
+            await self.client.create(
+                EVICTIONS, victim.namespace, eviction, victim.name, timeout=ADMISSION_TIMEOUT
+            )
+        except ApiError as error:
+            if error.status == 404:
+                return
+            if dry_run or error.refused:
+                self._spared[victim.uid] = str(error)
+                raise _RefusedError(error) from error
+            # It may have happened, so the hold stays, and nobody is chosen in this victim's place.
+            log.warning("Failed to evict pod", pod=victim.key, err=str(error))
+            raise _UnknownOutcomeError(error) from error
+
+    def _tell(self, pod: Pod, plan: Plan, victim: Pod) -> None:
+        rule = plan.rules[0].name
+        metrics.EVICTIONS.labels(rule).inc()
+        log.info("Evicted pod", pod=victim.key, preemptor=pod.key, node=plan.node, rule=rule)
+        message = f"Evicted to make room for {pod.key} under rule {rule}"
+        self.journal.event(victim, "Normal", "Preempted", message)
+
+    async def _pause(self) -> None:
+        """The verbs come first."""
+        if self.clock.monotonic() - self._paused_at > _TIME_SLICE:
+            await self.clock.sleep(_TIME_SLICE)
+            self._paused_at = self.clock.monotonic()
+
+
+def _names(pods: list[Pod]) -> str:
+    return ", ".join(each.key for each in pods[:10])

@@ -1,0 +1,136 @@
+"""The pod that stands in for a refused one, in a form that autoscalers do add a node for."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import msgspec
+
+from extender._engine.new_node import Requirements
+from extender._model.affinity import HOSTNAME, REQUIRED, Terms, matches_terms, required_terms
+from extender._model.node import Node
+from extender._model.pod import Pod
+
+LABEL = "kube-extender/placeholder"
+MESSAGE = "It stands in for pods that need a new node, and never runs."
+UNSCHEDULABLE = {
+    "type": "PodScheduled",
+    "status": "False",
+    "reason": "Unschedulable",
+    "message": MESSAGE,
+}
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_MAX_TERMS = 50
+# What a node has while it boots, and the autoscalers' own marks.
+_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.", "karpenter.sh/", "cluster-autosc")
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    pod: Pod
+    terms: Terms
+    requests: Mapping[str, str]
+
+    @classmethod
+    def of(
+        cls, pod: Pod, requirements: Requirements, pinned: Sequence[Terms], ignored: Iterable[str]
+    ) -> "Placeholder | None":
+        """None if the pod's own affinity, or its volumes', rules out every node that would help."""
+        selector = [
+            {"key": key, "operator": "In", "values": [value]}
+            for key, value in pod.spec.node_selector.items()
+        ]
+        terms = []
+        for parts in product(*filter(None, [required_terms(pod), *pinned])):
+            expressions = [e for part in parts for e in part.get("matchExpressions") or ()]
+            names_node = any(
+                e.get("operator") == "In" for part in parts for e in part.get("matchFields") or ()
+            )
+            if not names_node and _is_satisfiable([*selector, *expressions], requirements):
+                terms.append({"matchExpressions": [*expressions, *requirements]})
+            if len(terms) == _MAX_TERMS:
+                break
+        requests = {
+            name: f"{amount}{'m' * (name == 'cpu')}"
+            for name, amount in pod.requests.items()
+            if name not in set(ignored)
+        }
+        return cls(pod, terms, requests) if terms else None
+
+    @property
+    def name(self) -> str:
+        """The same for pods that need the same node, in every process."""
+        needs = msgspec.json.encode(self._spec(self.terms), order="sorted")
+        return f"placeholder-{hashlib.sha256(needs).hexdigest()[:16]}"
+
+    def suits(self, node: Node) -> bool:
+        """Whether the node could be one that was added for it."""
+        pod = self.pod
+        lasting = (
+            taint
+            for taint in node.taints
+            if taint.effect != "PreferNoSchedule" and not taint.key.endswith("not-ready")
+            if not any(mark in taint.key for mark in _PASSING_TAINTS)
+        )
+        return (
+            pod.spec.node_selector.items() <= node.labels.items()
+            and matches_terms(self.terms, node)
+            and pod.tolerates(lasting)
+            and not any(0 < node.allocatable[name] < pod.requests[name] for name in pod.requests)
+        )
+
+    def manifest(self, owner: str, hostnames: list[str], form: str) -> dict[str, Any]:
+        only_new = {"key": HOSTNAME, "operator": "NotIn", "values": hostnames}
+        if form == "karpenter":  # it ignores a pod that requires a hostname, but tries preferences
+            spec = self._spec([term for term in self.terms if term["matchExpressions"]])
+            preference = {"weight": 100, "preference": {"matchExpressions": [only_new]}}
+            spec["affinity"]["nodeAffinity"][_PREFERRED] = [preference]
+        else:
+            terms = [{"matchExpressions": [*t["matchExpressions"], only_new]} for t in self.terms]
+            spec = self._spec(terms)
+        notes = {f"{LABEL}-for": self.pod.key}
+        metadata = {"name": self.name, "labels": {LABEL: owner}, "annotations": notes}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    def _spec(self, terms: Terms) -> dict[str, Any]:
+        # Devices and huge pages must have a limit that equals the request.
+        limits = {k: v for k, v in self.requests.items() if "/" in k or k.startswith("hugepages-")}
+        container = {
+            "name": "placeholder",
+            "image": "registry.k8s.io/pause:3.10",
+            "resources": {"requests": self.requests, "limits": limits},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+        return {
+            "schedulerName": self.pod.scheduler_name,
+            "schedulingGates": [{"name": LABEL}],  # the API server then refuses to bind it
+            "nodeSelector": self.pod.spec.node_selector,
+            "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}} if terms else {}},
+            "tolerations": msgspec.to_builtins(self.pod.tolerations),
+            "containers": [container],
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 0,
+        }
+
+
+def known_hostnames(placeholder: Pod) -> set[str]:
+    """Those of the nodes that existed when it was created."""
+    preferred = (placeholder.spec.affinity.get("nodeAffinity") or {}).get(_PREFERRED) or ()
+    terms = [each["preference"] for each in preferred] or required_terms(placeholder)
+    last = terms[0].get("matchExpressions", ())[-1:] if terms else ()
+    return {value for expression in last for value in expression.get("values", ())}
+
+
+def _is_satisfiable(own: Sequence[Mapping[str, Any]], requirements: Requirements) -> bool:
+    excluded = {each["key"]: set(each["values"]) for each in requirements if "values" in each}
+    return all(
+        each["key"] != HOSTNAME and set(each["values"]) - excluded.get(each["key"], set())
+        for each in own
+        if each.get("operator") == "In"
+    )

@@ -1,0 +1,225 @@
+"""`scaleUp: true`: has the autoscaler add nodes for the pods that such rules refuse everywhere.
+
+Pods that need the same node share one placeholder, so nodes come one at a time. It is deleted when
+a node registers, and made again only once that node has taken a pod. All of this is read off the
+cluster at each round, so a successor goes on where this process stopped.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from extender._clock import Clock
+from extender._engine.engine import Engine
+from extender._engine.new_node import requirements_for_new_node
+from extender._engine.rule import Rule
+from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
+from extender._kube.errors import ApiError
+from extender._kube.resource import POD_STATUSES, PODS
+from extender._model.affinity import HOSTNAME
+from extender._model.node import Node
+from extender._model.pod import Pod
+from extender._scheduling.holds.claims import ClaimWatch
+from extender._scheduling.journal import Journal
+from extender._scheduling.waiting import placeholder as form
+from extender._scheduling.waiting.placeholder import Placeholder
+from extender._scheduling.waiting.queue import Waiter, WaitingPods
+from extender._scheduling.waiting.waker import Waker
+from extender._telemetry.logs import LogThrottle, log
+
+_INTERVAL = 1.0
+_MAX_PLACEHOLDERS = 10
+_LIFETIME = 900.0  # of a placeholder, and for which an unused new node is waited for
+_RETRY_SECONDS = 10.0
+_NO_HELP = "No node is added for it: a new one would not take it either."
+
+
+@dataclass
+class _Need:
+    placeholder: Placeholder
+    waiters: list[Waiter]
+
+
+@dataclass(kw_only=True)
+class ScaleUp:
+    engine: Engine
+    client: KubeClient
+    claims: ClaimWatch
+    waiting: WaitingPods
+    waker: Waker
+    journal: Journal
+    clock: Clock
+    namespace: str
+    owner: str  # tells this installation's placeholders from another's
+    form: str
+    may_create: Callable[[], bool]
+    may_delete: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._unwanted: set[str] = set()
+        self._failure: tuple[float, str] = (0, "")  # until when it stands, and its text
+        self._failures = LogThrottle(interval=60)
+
+    def placeholders(self) -> list[Pod]:
+        return [
+            pod
+            for pod in self.engine.cache.pending.values()
+            if pod.namespace == self.namespace and pod.labels.get(form.LABEL) == self.owner
+        ]
+
+    async def run(self) -> None:
+        while True:
+            await self.clock.sleep(_INTERVAL)
+            if self.may_delete():
+                await self._reconcile(await self._needs())
+
+    async def withdraw(self) -> None:
+        """For the end of the process, which may have no successor."""
+        for pod in self.placeholders():
+            await self._delete(pod, "the extender is shutting down")
+
+    async def _needs(self) -> dict[str, _Need]:
+        """By the name of their placeholder, the most urgent first."""
+        needs: dict[str, _Need] = {}
+        known: dict[Hashable, _Need | str] = {}
+        if not any(rule.spec.entry.scale_up for rule in self.engine.rules):
+            return needs
+        for waiter in self.waiting.in_order():
+            pod = waiter.pod
+            if not self._rules(pod) or pod.uid in self.engine.cache.holds:
+                self.journal.note(waiter, "scale-up", None)
+                continue
+            alike = self.engine.equivalence_key(pod), waiter.offer
+            if alike not in known:
+                found = self._placeholder_for(waiter)
+                if isinstance(found, Placeholder):
+                    known[alike] = needs.setdefault(found.name, _Need(found, []))
+                else:
+                    known[alike] = found
+                await self.clock.sleep(0.005)  # the verbs come first
+            if isinstance(need := known[alike], _Need):
+                need.waiters.append(waiter)
+            else:
+                self.journal.note(waiter, "scale-up", need)
+        return needs
+
+    def _placeholder_for(self, waiter: Waiter) -> Placeholder | str:
+        """Or why there is none, which is empty if none is called for."""
+        pod, nodes = waiter.pod, self.waiting.nodes_for(waiter)
+        if not nodes or self.engine.accepted(pod, nodes, self._rules(pod)):
+            return ""
+        requirements = requirements_for_new_node(self.engine, pod, nodes)
+        if requirements is None:
+            return _NO_HELP
+        ignored = [name for r in self.engine.rules for name in r.spec.plugin.unadvertised_resources]
+        pin = self.claims.pin(pod)
+        return (not pin.node and Placeholder.of(pod, requirements, pin.terms, ignored)) or _NO_HELP
+
+    async def _reconcile(self, needs: dict[str, _Need]) -> None:
+        existing = {pod.name: pod for pod in self.placeholders()}
+        # A pod stops waiting for a moment whenever it is tried, so one round decides nothing.
+        twice_unwanted, self._unwanted = (
+            self._unwanted - needs.keys(),
+            existing.keys() - needs.keys(),
+        )
+        for name in twice_unwanted & existing.keys():
+            await self._delete(existing[name], "no pod waits for it")
+        count = len(existing)
+        for name, need in needs.items():
+            note: str | None
+            if pod := existing.get(name):
+                note = await self._tend(pod, need.placeholder)
+            elif count >= _MAX_PLACEHOLDERS:
+                note = f"No node is asked for yet, as there are {count} placeholders already."
+            else:
+                note, created = await self._create(need)
+                count += created
+            if self.clock.time() < self._failure[0]:
+                note = f"A node cannot be asked for: {self._failure[1]}"
+            for waiter in need.waiters:
+                self.journal.note(waiter, "scale-up", note)
+
+    async def _tend(self, pod: Pod, placeholder: Placeholder) -> str | None:
+        known = form.known_hostnames(pod)
+        nodes = self.engine.cache.nodes.values()
+        if any(_hostname(node) not in known and placeholder.suits(node) for node in nodes):
+            await self._delete(pod, "a node has registered")
+            return None
+        if self.clock.time() - pod.created > _LIFETIME:
+            await self._delete(pod, "no node has come")
+        elif pod.scheduling_message != form.MESSAGE:
+            await self._mark(pod.name)
+        return _asking(pod.key)
+
+    async def _create(self, need: _Need) -> tuple[str | None, bool]:
+        placeholder, waiter, now = need.placeholder, need.waiters[0], self.clock.time()
+        nodes = self.engine.cache.nodes.values()
+        young = [
+            node for node in nodes if now - node.created < _LIFETIME and placeholder.suits(node)
+        ]
+        if unused := next((node for node in young if not self._is_used(waiter.pod, node)), None):
+            return f"No further node is asked for until the new node {unused.name} is used.", False
+        # kube-scheduler may not have offered a new node yet that has room for more.
+        latest = max((p.scheduled or p.created for node in young for p in node.pods), default=0)
+        has_room = self.engine.accepted(waiter.pod, [node.name for node in young])
+        settled = not has_room or waiter.refused_at >= latest + 1
+        if now < self._failure[0]:
+            return None, False
+        if not (waiter.has_fresh_offer(now) and settled and self.may_create()):
+            self.waker.wake(waiter, reason="its nodes must be offered again before one is added")
+            return None, False
+        manifest = placeholder.manifest(self.owner, sorted(set(map(_hostname, nodes))), self.form)
+        key = f"{self.namespace}/{placeholder.name}"
+        try:
+            await self.client.create(PODS, self.namespace, manifest, timeout=ADMISSION_TIMEOUT)
+        except ApiError as error:
+            if error.status != 409:
+                self._report("Failed to create placeholder", key, error)
+            return _asking(key), error.status == 409
+        log.info("Created placeholder", placeholder=key, pod=waiter.pod.key, pods=len(need.waiters))
+        await self._mark(placeholder.name)
+        return _asking(key), True
+
+    def _is_used(self, pod: Pod, node: Node) -> bool:
+        """Whether it took a pod of the rule's, or others have filled it."""
+        residents = [each for each in node.pods if not self.engine.exemption(each)]
+        if any(rule.host.matches(each) for rule in self._rules(pod) for each in residents):
+            return True
+        return bool(node.draining or (residents and self.engine.check(pod, node.name)))
+
+    async def _mark(self, name: str) -> None:
+        """Autoscalers go by this condition, which is dropped if it is given at creation."""
+        patch = {"status": {"conditions": [form.UNSCHEDULABLE]}}
+        try:
+            await self.client.patch(
+                POD_STATUSES, self.namespace, name, patch, timeout=ADMISSION_TIMEOUT
+            )
+        except ApiError as error:
+            if error.status != 404:
+                self._report("Failed to mark placeholder", f"{self.namespace}/{name}", error)
+
+    async def _delete(self, pod: Pod, reason: str) -> None:
+        options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": 0}
+        try:
+            await self.client.delete(
+                PODS, pod.namespace, pod.name, options, timeout=ADMISSION_TIMEOUT
+            )
+            log.info("Deleted placeholder", placeholder=pod.key, reason=reason)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                self._report("Failed to delete placeholder", pod.key, error)
+
+    def _report(self, message: str, key: str, error: ApiError) -> None:
+        self._failure = self.clock.time() + _RETRY_SECONDS, str(error)
+        if self._failures.should_log(message):
+            log.warning(message, placeholder=key, err=str(error))
+
+    def _rules(self, pod: Pod) -> list[Rule]:
+        return [rule for rule in self.engine.rules_for(pod) if rule.spec.entry.scale_up]
+
+
+def _hostname(node: Node) -> str:
+    return node.labels.get(HOSTNAME, node.name[:63].rstrip(".-"))
+
+
+def _asking(placeholder: str) -> str:
+    return f"The placeholder {placeholder} asks the autoscaler for a node."

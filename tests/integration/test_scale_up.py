@@ -1,0 +1,152 @@
+"""`scaleUp: true`: the autoscaler adds the nodes that the waiting pods need, and no more."""
+
+from extender.sandbox import node, pod, wait_until
+from tests.support.autoscaler import Autoscaler
+from tests.support.scenes import (
+    ONE_PER_NODE,
+    broker,
+    per_zone,
+    placements,
+    wait_for_bind,
+    wait_for_note,
+    wait_for_refusal,
+)
+
+RULE = ONE_PER_NODE[0] | {"scaleUp": True}
+KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+def placeholders(api):
+    return api.list("Pod", labels="kube-extender/placeholder")
+
+
+def marked(api):
+    return [each for each in placeholders(api) if "Unschedulable" in str(each["status"])]
+
+
+def annotations(api, name):
+    return api.get("Pod", name)["metadata"].get("annotations", {})
+
+
+def test_five_refused_pods_get_five_nodes_and_then_it_stops(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a")])
+    extender = enforce(RULE)
+
+    with Autoscaler(api) as autoscaler:
+        api.create_all(broker(f"broker-{n}") for n in range(5))
+        wait_until(lambda: len(placements(api)) == 6, timeout=120)
+        wait_until(lambda: not placeholders(api))
+
+    assert len(autoscaler.added) == len(extender.log_lines("Created placeholder")) == 5
+
+
+def test_a_zone_cap_grows_only_a_group_in_a_free_zone(api, enforce):
+    api.create_all([node("a", zone="a"), broker("occupant", "a")])
+    enforce(per_zone(1, scaleUp=True))
+
+    with Autoscaler(api, {}, {"zone": "a"}, {"zone": "b"}) as autoscaler:
+        api.create_all([broker("first"), broker("second")])
+        wait_until(lambda: len(placements(api)) == 2)
+        wait_until(lambda: [each for each in marked(api) if "['a', 'b']" in str(each["spec"])])
+
+    [added] = autoscaler.added
+    assert api.get("Node", added)["metadata"]["labels"]["topology.kubernetes.io/zone"] == "b"
+
+
+def test_no_node_is_asked_for_where_none_would_help(api, enforce):
+    api.create_all([node("a", zone="a"), broker("occupant", "a")])
+    limits = {"name": "limits", "plugin": "LimitsOvercommit", "args": {"ratios": {"cpu": 1}}}
+    extender = enforce(per_zone(1, scaleUp=True), limits | {"scaleUp": True})
+
+    api.create(pod("too-large", requests={"cpu": 1}, limits={"cpu": 99}))
+    api.create(broker("tied-to-zone", nodeSelector={"topology.kubernetes.io/zone": "a"}))
+
+    for name in "too-large", "tied-to-zone":
+        wait_for_note(extender, name, "a new one would not take it either")
+    assert not placeholders(api)
+
+
+def test_a_placeholder_is_harmless_and_goes_with_its_pod(api, enforce):
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.create({"kind": "Namespace", "metadata": {"name": "ops", "labels": restricted}})
+    api.create_all([node("a", labels={"pool": "x"}), broker("occupant", "a")])
+    extender = enforce(RULE, flags=["--placeholder-namespace=ops"])
+    wishes = {"nodeSelector": {"pool": "x"}, "tolerations": [{"key": "k", "operator": "Exists"}]}
+
+    api.create_all(broker(name, requests={"cpu": "250m"}, **wishes) for name in ("one", "two"))
+
+    [placeholder] = wait_until(lambda: marked(api))
+    metadata, spec = placeholder["metadata"], placeholder["spec"]
+    assert (metadata["namespace"], list(metadata["labels"])) == (
+        "ops",
+        ["kube-extender/placeholder"],
+    )
+    assert spec["schedulingGates"]
+    assert spec["containers"][0]["resources"]["requests"] == {"cpu": "250m"}
+    assert (spec["nodeSelector"], spec["tolerations"][0]) == (
+        {"pool": "x"},
+        wishes["tolerations"][0],
+    )
+    wait_until(lambda: extender.metric("extender_placeholders") == 1)
+
+    extender.kill()
+    api.delete_all("Pod")
+    extender.restart()
+    wait_until(lambda: not placeholders(api))
+
+
+def test_no_second_node_is_asked_for_while_the_first_is_unused(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a")])
+    extender = enforce(RULE)
+    booting = {"taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]}
+    api.create_all([broker("first"), broker("second")])
+    [placeholder] = wait_until(lambda: marked(api))
+    api.create(node("unrelated", taints=[{"key": "gpu", "effect": "NoSchedule"}]))
+
+    api.create(node("new", **booting))
+
+    wait_for_note(extender, "second", "until the new node new is used")
+    assert not placeholders(api)
+    api.patch("Node", "new", {"spec": {"taints": None}})
+    [renewed] = wait_until(lambda: marked(api))
+    assert renewed["metadata"]["uid"] != placeholder["metadata"]["uid"]
+    assert len(placements(api)) == 2
+
+
+def test_the_karpenter_form_only_prefers_a_new_hostname(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
+    extender = enforce(RULE, flags=["--placeholder-form=karpenter", "--no-scale-down-protection"])
+
+    [placeholder] = wait_until(lambda: marked(api))
+
+    assert list(placeholder["spec"]["affinity"]["nodeAffinity"]) == [
+        "preferredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert extender.stop() == 0
+    assert not placeholders(api)
+    assert KEEP not in annotations(api, "occupant")
+
+
+def test_the_rules_pods_are_protected_from_scale_down(api, enforce):
+    api.create_all([node("a"), node("b"), node("c"), broker("old", "a")])
+    api.create(broker("willing", "b", annotations={KEEP: "true"}))
+    enforce(RULE)
+
+    api.create_all([broker("new"), pod("unrelated")])
+
+    for name in "new", "unrelated":
+        wait_for_bind(api, name)
+    assert annotations(api, "new") == {KEEP: "false", "karpenter.sh/do-not-disrupt": "true"}
+    assert annotations(api, "unrelated") == {}
+    wait_until(lambda: annotations(api, "old") and len(annotations(api, "willing")) == 2)
+    assert (annotations(api, "old")[KEEP], annotations(api, "willing")[KEEP]) == ("false", "true")
+
+
+def test_without_the_right_it_says_so(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
+    sandbox.start_scheduler(extender := serve(policy=[RULE]))
+
+    wait_for_refusal(api, "waiting")
+
+    wait_for_note(extender, "waiting", "grant the RBAC verb 'create' on the resource 'pods'")
+    assert extender.metric("extender_missing_rights", verb="create", resource="pods") == 1
