@@ -70,6 +70,7 @@ data:
       # Half the default, so that a standby usually asks before a leader that gave way has restarted.
       retryPeriod: 1s
     percentageOfNodesToScore: 100
+    podInitialBackoffSeconds: 5
     profiles:
     - schedulerName: extender-scheduler
     extenders:
@@ -81,7 +82,7 @@ data:
       weight: 5
       nodeCacheCapable: true
       ignorable: false
-      httpTimeout: 15s
+      httpTimeout: 50s
 ---
 # Source: kube-extender/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -251,7 +252,7 @@ spec:
         app.kubernetes.io/version: "0.1.0"
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/scheduler-config: "e0b8c4c3a3c7799e67d73d3694d480cf8328ab014753f06041d1130d3cffc2ee"
+        checksum/scheduler-config: "5671807f9161b90072f3e0d87ce6848c2ba24c3d59e4e41e55474cceac5045b1"
     spec:
       serviceAccountName: kube-extender
       enableServiceLinks: false

@@ -5,6 +5,7 @@ clientConnection:
   # kube-scheduler ignores its --kubeconfig flag once it has --config.
   kubeconfig: /etc/kubernetes/scheduler.conf
 percentageOfNodesToScore: 100
+podInitialBackoffSeconds: 5
 profiles:
 - schedulerName: default-scheduler
 extenders:
@@ -16,4 +17,4 @@ extenders:
   weight: 5
   nodeCacheCapable: true
   ignorable: false
-  httpTimeout: 15s
+  httpTimeout: 50s

@@ -127,6 +127,7 @@ leaderElection:
   # Half the default, so that a standby usually asks before a leader that gave way has restarted.
   retryPeriod: 1s
 percentageOfNodesToScore: 100
+podInitialBackoffSeconds: 5
 profiles:
 {{ include "kube-extender.profile" . }}
 extenders:
@@ -138,5 +139,5 @@ extenders:
   weight: {{ .Values.scheduler.extenderWeight }}
   nodeCacheCapable: true
   ignorable: false
-  httpTimeout: 15s
+  httpTimeout: 50s
 {{- end }}
