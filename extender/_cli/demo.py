@@ -4,6 +4,8 @@ import signal
 
 import click
 
+from extender._cli.options import require_sandbox
+
 
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave the cluster up to play with, until Ctrl-C.")
@@ -12,6 +14,7 @@ def demo(keep: bool) -> None:
 
     Needs Linux and the extra "sandbox". The first run downloads Kubernetes from conda-forge.
     """
+    require_sandbox()
     from extender.sandbox import SandboxError
     from extender.sandbox._demo import run_demo
 

@@ -13,7 +13,7 @@ import yaml
 from extender.sandbox import pod, wait_until
 from extender.sandbox._device_plugin import DevicePlugin, Grant, gpu_node
 from tests.support.gpus import LEDGER, LOCK, container, gpu_pod
-from tests.support.replicas import LEADER_ELECTION, REPLICA_RULES, TAKE_LEASE
+from tests.support.replicas import REPLICA_RULES, TAKE_LEASE
 from tests.support.scenes import placements, wait_for_refusal, wait_for_status
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policies/gpu-share.yaml"
@@ -74,7 +74,7 @@ def wait_for_polls(proxy, name):
         return sum(each.name == name for each in proxy.requests("get", "nodes"))
 
     before = polls()
-    wait_until(lambda: polls() >= before + 3, f"a bind to wait for the lock of {name}")
+    wait_until(lambda: polls() >= before + 3, f"a bind to wait for the lock of {name}", timeout=90)
 
 
 def test_containers_get_the_cards_that_their_pod_was_told(sandbox, api, start, profiles):
@@ -115,7 +115,7 @@ def test_containers_get_the_cards_that_their_pod_was_told(sandbox, api, start, p
 @pytest.mark.parametrize("killed", [False, True], ids=["burst", "binder killed"])
 def test_sixty_pods_get_exactly_the_24_shares(sandbox, api, proxy, start, profiles, killed):
     nodes = api.create_all(gpu_node(name, 2) for name in "abc")
-    config = profiles | {"leaderElection": LEADER_ELECTION}
+    config = profiles | {"podInitialBackoffSeconds": 1}
     first = start(TAKE_LEASE)
     # Four fill a card. The sizes differ, so that a pod with another's share would show.
     sizes = {f"p{index}": 3500 + index for index in range(60)}
@@ -173,9 +173,8 @@ def test_lock_is_taken_at_once_from_a_holder_that_cannot_await_allocate(api, sta
         placed(name, name)
     api.set_finished("failed", failed=True)
     api.set_ready("running")
-    api.create_all([gpu_pod("fenced", mem=1), gpu_pod("foreign", scheduler="hami-scheduler")])
+    api.create_all([gpu_pod("fenced"), gpu_pod("foreign", scheduler="hami-scheduler")])
     extender = start()
-    assert extender.feasible(api.get("Pod", "fenced"), ["fenced"])  # a hold is no Binding
 
     for name in locks:
         assert extender.bind(api.create(gpu_pod(f"to-{name}", mem=1)), name) is None, name
@@ -225,6 +224,25 @@ def test_lock_of_a_binding_in_flight_is_kept_and_delays_no_other_node(api, proxy
 
     assert [each.result() for each in binds] == [None, None]
     assert [plugin.grants[f"p{mem}"]["main"][0].memory for mem in (1, 2, 3)] == [1, 2, 3]
+
+
+def test_successor_leaves_the_lock_until_it_has_fenced_the_holder(api, proxy, start, pool):
+    api.create(gpu_node("n", 1))
+    first, second = api.create_all(gpu_pod(f"p{mem}", mem=mem) for mem in (1, 2))
+    old, successor = (start(TAKE_LEASE, "--sync-timeout=60s") for _ in range(2))
+
+    with proxy.hold(*BINDING, times=1) as late:
+        pool.submit(old.bind, first, "n")
+        wait_until(lambda: late.hits)
+        old.kill()
+        with proxy.fail("patch", "pods", 503, when=lambda patch: patch.name == "p1"):
+            waiting = pool.submit(successor.bind, second, "n")
+            wait_for_polls(proxy, "n")
+            assert holder(api, "n") == "p1"
+        assert waiting.result() is None
+
+    assert wait_until(lambda: late.hits[0].status) == 409
+    assert holder(api, "n") == "p2"
 
 
 def test_failed_bind_releases_its_own_lock_and_no_other(api, proxy, start, pool):

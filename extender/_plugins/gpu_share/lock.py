@@ -19,10 +19,6 @@ _FIRST_POLL, _LAST_POLL = 0.02, 0.25
 
 _log = logging.getLogger(__name__)
 
-# The locks that this process wrote, by node and UID. They outlive the plugin object, which an edit
-# of the policy replaces while a Binding may be in flight.
-_written: LRUCache[tuple[str, str], str] = LRUCache(16384)
-
 
 class NodeLocks:
     def __init__(self, plugin: Plugin[Any]) -> None:
@@ -30,6 +26,8 @@ class NodeLocks:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._queued: set[str] = set()  # UIDs
         self._schedulers: set[str] = set()  # the profiles that this extender binds for
+        # By node and UID. A lock that is forgotten is not released, and the next bind takes it.
+        self._written: LRUCache[tuple[str, str], str] = LRUCache(1024)
 
     async def acquire(self, pod: Pod, node: Node) -> None:
         """Waits behind the other binds to this node, and then for the holder."""
@@ -46,7 +44,7 @@ class NodeLocks:
 
     async def release(self, pod: Pod, node: Node) -> None:
         """Removes the lock only if it is still the very one that was written for this pod."""
-        ours = _written.get((node.name, pod.uid))
+        ours = self._written.get((node.name, pod.uid))
         while ours and (stored := await self._read(node)) and stored[0] == ours:
             if await self._write(node, None, version=stored[1]):
                 return
@@ -58,7 +56,7 @@ class NodeLocks:
         if text and await self._is_held(text, pod, node):
             return False
         ours = str(hami.Lock(self._plugin.now(), pod.namespace, pod.name))
-        _written[node.name, pod.uid] = ours  # first, as a write can succeed and seem to fail
+        self._written[node.name, pod.uid] = ours  # first: a write can succeed and seem to fail
         return await self._write(node, ours, version)
 
     async def _is_held(self, text: str, pod: Pod, node: Node) -> bool:
@@ -79,10 +77,9 @@ class NodeLocks:
             return bound_to == node.name and _awaits_allocate(holder, expired)
         if holder["spec"].get("schedulerName") not in self._schedulers:
             return not expired  # HAMi's own scheduler may be binding it
+        # Its Binding can commit only while it has a reservation, ours or one inherited at a
+        # takeover, and not if that is for an attempt that is still behind us in the queue.
         uid = holder["metadata"]["uid"]
-        if _written.get((node.name, uid)) != text:
-            return False  # a predecessor's, whose Binding the takeover has fenced
-        # Ours can commit for as long as it has a reservation, unless that is for a later attempt.
         return uid not in self._queued and any(each.uid == uid for each in node.pods)
 
     async def _read(self, node: Node) -> tuple[str, str] | None:
