@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from http.client import HTTPSConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,7 +10,10 @@ import yaml
 
 from extender.sandbox import Api, node, pod, wait_until
 from extender.sandbox._api import ApiError
+from tests.support import custom_resources
+from tests.support.scenes import priority_class
 
+CRD = Path(__file__).parents[1] / "chart/crds/schedulingrules.yaml"
 ACCOUNT = "system:serviceaccount:ops:kube-extender"
 OPTIONAL = [
     ("create", "", "pods/eviction", "shop"),
@@ -70,6 +74,38 @@ def test_rights_to_evict_create_and_lock_are_granted_only_when_asked(api, instal
     wait_until(lambda: all(may(api, *right) for right in OPTIONAL))
     assert not may(api, "create", "", "pods", "ops")
     assert not may(api, "create", "", "pods", "shop")
+
+
+def test_extender_runs_with_the_charts_flags_and_rights(sandbox, api, install, render):
+    on = {"enabled": True}
+    objects = render(preempt=on, ruleObjects=on, scaleUp=on | {"form": "karpenter"})
+    install(objects)
+    custom_resources.install(api, yaml.safe_load(CRD.read_text()))
+    rule = {"plugin": "GroupCap", "preempt": True, "scaleUp": True, "args": {"max": 1}}
+    head = {"apiVersion": "kube-extender.dev/v1", "kind": "SchedulingRule"}
+    api.create({**head, "metadata": {"name": "one"}, "spec": rule})
+    api.create_all([node("only"), priority_class("urgent", 1000)])
+    api.create(pod("victim", node="only"))
+    container = objects["Deployment", "kube-extender"]["spec"]["template"]["spec"]["containers"][0]
+    flags = [flag for flag in container["args"][1:] if "listen" not in flag]
+    kubeconfig = sandbox.write_kubeconfig(user=token_of(api))
+    extender = sandbox.start_extender(*flags, kubeconfig=kubeconfig)
+    scheduler = sandbox.start_scheduler(extender)
+    try:
+        api.create(pod("urgent", priorityClassName="urgent"))
+        wait_until(lambda: api.node_of("urgent"), "the eviction", timeout=90)
+        api.create(pod("waiting"))
+        wait_until(lambda: api.list("Pod", "ops"), "a placeholder", timeout=90)
+
+        [ready] = api.get("SchedulingRule", "one")["status"]["conditions"]
+        assert ready["reason"] == "InForce"
+        assert "forbidden" not in extender.log
+    finally:
+        scheduler.kill()
+        extender.kill()
+        api.delete_all("Lease", "ops")
+        api.delete_all("Pod")
+        api.delete_all("Node")
 
 
 def test_leases_are_renewed_while_service_accounts_are_starved(sandbox, api, install, render):
