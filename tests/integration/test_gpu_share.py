@@ -14,7 +14,7 @@ from extender.sandbox import pod, wait_until
 from extender.sandbox._device_plugin import DevicePlugin, Grant, gpu_node
 from tests.support.gpus import LEDGER, LOCK, container, gpu_pod
 from tests.support.replicas import REPLICA_RULES, TAKE_LEASE
-from tests.support.scenes import placements, wait_for_refusal, wait_for_status
+from tests.support.scenes import placements, priority_class, wait_for_refusal, wait_for_status
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policies/gpu-share.yaml"
 RULE = yaml.safe_load(EXAMPLE.read_text())["rules"][0]
@@ -27,6 +27,7 @@ def token(control_plane):
     rights = [
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]},
         {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
+        {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]},
     ]
     return control_plane.create_user("gpu-share", REPLICA_RULES + rights)
 
@@ -276,3 +277,42 @@ def test_bind_without_the_right_to_lock_names_it_and_binds_nothing(api, serve):
     wait_for_status(extender, reservations=0)
     assert extender.bind(api.create(pod("plain")), "n") is None
     assert placements(api) == {"plain": "n"}
+
+
+@pytest.fixture
+def full_node(api):
+    """Only the second card can be cleared for a pod of high priority."""
+    api.create_all([priority_class("high", 100), priority_class("top", 1000), gpu_node("n", 2)])
+    for name, index, priority in ("a", 0, "top"), ("b", 0, ""), ("c", 1, ""), ("d", 1, ""):
+        ledger = f"GPU-n-{index},NVIDIA,8000,0:;"
+        api.create(gpu_pod(name, mem=8000, node="n", ledger=ledger, priorityClassName=priority))
+        api.set_ready(name)
+
+
+def test_preempt_verb_adds_the_victims_that_clear_a_card(sandbox, api, start, profiles, full_node):
+    api.create(pod("hog", node="n", requests={"cpu": 8}))
+    sandbox.start_scheduler(start(), config=profiles)
+
+    with DevicePlugin(api) as plugin:
+        api.create(gpu_pod("urgent", requests={"cpu": 1}, priorityClassName="high"))
+        wait_until(lambda: plugin.grants)
+
+    assert plugin.grants == {"urgent": {"main": [Grant("GPU-n-1", 16000, 100)]}}
+    assert placements(api).keys() == {"a", "b", "urgent"}
+
+
+def test_preempt_rule_clears_a_card_and_keeps_it(sandbox, api, start, profiles, full_node):
+    api.patch("Pod", "d", {"metadata": {"finalizers": ["example.com/slow"]}})
+    sandbox.start_scheduler(extender := start(preempt=True), config=profiles)
+
+    with DevicePlugin(api) as plugin:
+        api.create(gpu_pod("urgent", priorityClassName="high", ledger="nonsense"))
+        wait_until(lambda: "c" not in placements(api))
+        api.create(gpu_pod("thief", mem=8000))
+        wait_for_refusal(api, "thief", "insufficient GPU memory")
+        api.patch("Pod", "d", {"metadata": {"finalizers": []}})
+        wait_until(lambda: plugin.grants)
+
+    assert plugin.grants == {"urgent": {"main": [Grant("GPU-n-1", 16000, 100)]}}
+    assert placements(api).keys() == {"a", "b", "urgent"}
+    assert not extender.log_lines("are closed")
