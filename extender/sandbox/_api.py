@@ -2,6 +2,7 @@
 
 import datetime
 import ssl
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +17,7 @@ Manifests = list[Manifest]
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _CONNECTIONS = 16
+_ADMISSION_LAG = 10.0
 
 
 class ApiError(Exception):
@@ -67,7 +69,15 @@ class Api:
 
     def create(self, manifest: Mapping[str, Any]) -> Manifest:
         namespace = manifest["metadata"].get("namespace", "default")
-        return self.request("POST", self._path(manifest["kind"], namespace), manifest)
+        deadline = time.monotonic() + _ADMISSION_LAG
+        while True:
+            try:
+                return self.request("POST", self._path(manifest["kind"], namespace), manifest)
+            except ApiError as error:
+                # Admission reads priority classes from a cache, which may not have a new one yet.
+                if "no PriorityClass with name" not in str(error) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.05)
 
     def create_all(self, manifests: Iterable[Mapping[str, Any]]) -> Manifests:
         """Create concurrently, so in no fixed order. The results keep the order given."""
