@@ -9,7 +9,13 @@ from pathlib import Path
 import click
 
 from extender._cli.check import _silence_logs
-from extender._cli.options import FILE, kubeconfig_option, output_option, plugin_option
+from extender._cli.options import (
+    FILE,
+    kubeconfig_option,
+    output_option,
+    plugin_option,
+    require_sandbox,
+)
 from extender._cli.terminal import plural, print_json
 
 _POLICY = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -71,6 +77,7 @@ def simulate(
         raise click.UsageError("give either --snapshot FILE or --live")
     if not all(selector.strip() for selector in without_nodes):
         raise click.UsageError("--without-nodes needs a selector, such as kubernetes.io/hostname=a")
+    require_sandbox()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _one_line_errors(), _progress_bar() as progress:
         import asyncio
@@ -120,14 +127,8 @@ def simulate(
 @contextmanager
 def _one_line_errors() -> Iterator[None]:
     from extender._simulation.errors import SimulationError
+    from extender.sandbox import SandboxError
 
-    try:
-        from extender.sandbox import SandboxError
-    except ImportError as error:
-        raise click.ClickException(
-            "simulate needs the sandbox: install kube-extender again with the extra 'sandbox',"
-            " as in pip install '.[sandbox]'"
-        ) from error
     try:
         yield
     except (SimulationError, SandboxError, TimeoutError) as error:

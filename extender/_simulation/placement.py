@@ -23,7 +23,7 @@ from extender._simulation.kinds import POD, key_of
 from extender._simulation.kubelet import condition, is_ready, release_node_lock, started
 from extender._simulation.reasons import reasons_in
 from extender._simulation.result import Outcome, Stop
-from extender._simulation.snapshot import PLACEHOLDER, timestamp
+from extender._simulation.snapshot import timestamp
 from extender._simulation.volumes import Volumes
 from extender._simulation.workloads import Origin, Workload, controller_of, workload_of
 from extender.sandbox import Extender, Server
@@ -33,10 +33,10 @@ Row = tuple[Workload, Origin]
 
 _TICK = 0.1
 _STALL = 120.0
-# The extender shows an eviction once it has begun one, but not that it is still weighing one.
-_EVICTION_PATIENCE = 3.0
-# A hold that rests on no evidence ends within 10 s. One that lasts longer is part of the answer.
-_HOLD_PATIENCE = 12.0
+# The extender notes on a pod why it evicts nobody, but for 2 s it repeats an earlier finding.
+_EVICTION_PATIENCE, _NOTE_PATIENCE = 3.0, 20.0
+# A hold that rests on no evidence ends within 15 s. One that lasts longer is part of the answer.
+_HOLD_PATIENCE = 17.0
 _GATED = "it has scheduling gates"
 _MARKER = "kube-extender-marker"
 
@@ -92,7 +92,7 @@ class Placement:
             self._catch_up()
             self._retry(self._one_of_each_sort())
             self._wait_until_still()
-            if self._blames(self._preempting):
+            if self._blames(self._preempting, self._pending):
                 self._wait_for_eviction(moves)
             self._catch_up()
             if self._moves == moves and not self._start_copied_pods():
@@ -140,6 +140,7 @@ class Placement:
                 self._untried.add(key)
             self._stale_budgets.add(pod["metadata"]["namespace"])
         self._cluster.put(POD, pods)
+        self._moved_at = time.monotonic()
 
     def _retry(self, keys: list[str]) -> None:
         pods = [self._pods[key] for key in keys]
@@ -161,13 +162,13 @@ class Placement:
         keys = (key for key in self._pending if not self._pods[key]["spec"].get("schedulingGates"))
         return sorted({self._sort(key): key for key in sorted(keys, reverse=True)}.values())
 
-    def _blames(self, rules: Collection[str]) -> bool:
-        messages = {_verdict(self._pods[key]) for key in self._pending} if rules else ()
+    def _blames(self, rules: Collection[str], keys: Iterable[str]) -> bool:
+        messages = {_verdict(self._pods[key]) for key in self._pending.intersection(keys)}
         return any(reason.rule in rules for each in messages for reason in reasons_in(each))
 
     def _start_copied_pods(self) -> bool:
         """Those that were starting when the copy was taken, if a throttle waits for them."""
-        if self._blames(self._transient):
+        if self._blames(self._transient, self._pending):
             bound = (key for key, pod in self._pods.items() if pod["spec"].get("nodeName"))
             self._starting.update(key for key in bound if not is_ready(self._pods[key]))
             self._cluster.put(POD, [started(self._pods[k], timestamp()) for k in self._starting])
@@ -179,8 +180,15 @@ class Placement:
         self._run(self._is_still)
 
     def _wait_for_eviction(self, moves: int) -> None:
-        deadline = time.monotonic() + _EVICTION_PATIENCE
-        self._run(lambda: self._moves != moves or time.monotonic() > deadline)
+        def is_decided() -> bool:
+            if self._moves != moves or self._still_for(_NOTE_PATIENCE):
+                return True
+            return self._still_for(_EVICTION_PATIENCE) and not self._blames(
+                self._preempting,
+                (each["pod"] for each in self._extender.status()["waiting"] if not each["notes"]),
+            )
+
+        self._run(is_decided)
         self._wait_until_still()
 
     def _still_for(self, seconds: float) -> bool:
@@ -195,7 +203,7 @@ class Placement:
             return False
         status = self._extender.status()
         nominated = any("nominatedNodeName" in self._pods[key]["status"] for key in self._pending)
-        if (nominated or status.get("holds")) and not self._still_for(_HOLD_PATIENCE):
+        if (nominated or status["holds"]) and not self._still_for(_HOLD_PATIENCE):
             return False
         binding = self._scheduler.metric("scheduler_goroutines", operation="binding")
         return not (binding or status["reservations"])
@@ -257,11 +265,8 @@ class Placement:
         key, metadata = key_of(pod), pod["metadata"]
         if pod["spec"].get("nodeName") == _MARKER:
             self._marker_seen |= not deleted
-        elif PLACEHOLDER in metadata.get("labels", {}):
-            effect = "no node is added, where an autoscaler would be asked for one"
-            self._cluster.notes.add("Rules that scale up", effect, "scaleUp")
         if (known := self._pods.get(key)) is None or known["metadata"]["uid"] != metadata["uid"]:
-            return  # one that we removed ourselves, or no workload's
+            return  # one that we removed ourselves, or no workload's, such as a placeholder
         self._pods[key] = pod
         if deleted:
             self._on_evicted(pod)

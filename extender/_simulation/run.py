@@ -246,6 +246,9 @@ class _Run:
             if entry.name in blamed and entry.max_wait:
                 effect = "not waited for; in time they would let their pending pods through"
                 self._notes.add("Rules with a maxWait", effect, entry.name)
+            if entry.name in blamed and entry.scale_up:
+                effect = "no node is added here, where an autoscaler might add one"
+                self._notes.add("Rules with scaleUp", effect, entry.name)
             if entry.mode == "audit":
                 effect = "they refuse nothing; try them with mode: enforce"
                 self._notes.add("Rules in audit", effect, entry.name)

@@ -13,13 +13,13 @@ import msgspec
 from extender._manifests import Manifest
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
+from extender._scheduling.waiting.placeholder import LABEL as PLACEHOLDER_LABEL
 from extender._simulation import kinds
 from extender._simulation.documents import read_objects
 from extender._simulation.errors import Notes, SimulationError
 from extender._simulation.kinds import Kind, check_spelling, key_of, kind_of
 from extender._simulation.kubelet import NODE_LOCK
 
-PLACEHOLDER = "kube-extender/placeholder"
 RULES = "kube-extender.dev/v1", "SchedulingRule"
 
 _MAX_OBJECT_BYTES = 3 << 19  # what etcd takes
@@ -112,7 +112,7 @@ class Snapshot:
             self.notes.add("Finished pods", "left out, as they hold no room", pod.key)
         elif pod.terminating:
             self.notes.add("Terminating pods", "left out, so their room counts as free", pod.key)
-        elif PLACEHOLDER in pod.labels:
+        elif PLACEHOLDER_LABEL in pod.labels:
             self.notes.add("Placeholder pods", "left out, as they are no workload", pod.key)
         else:
             return True

@@ -113,7 +113,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     assert "larger than 1 GiB" in error_of("simulate", policy, "--snapshot", dump)
 
 
-@pytest.mark.parametrize("missing", ["urllib3", "cryptography"])
+@pytest.mark.parametrize("missing", ["rich", "cryptography"])
 def test_without_the_sandbox_it_says_what_to_install(missing, tmp_path):
     program = f"import sys; sys.modules[{missing!r}] = None; import extender.__main__"
     arguments = save_policy(tmp_path / "policy.yaml", []), "--snapshot", read(tmp_path, YAML)
