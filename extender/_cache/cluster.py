@@ -4,6 +4,7 @@ A pod is placed if it is bound and unfinished, or reserved. A placed pod counts 
 node is registered; if it is bound and its node is not, it is parked as an orphan.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
@@ -37,6 +38,7 @@ class ClusterCache:
         self.on_pending: Callable[[Pod], None] = lambda pod: None
         self._known_nodes: dict[str, Node] = {}
         self._unreachable: set[str] = set()
+        self._next_death = math.inf  # or earlier
         self._now, self._log, self._on_node_event = now, log, on_node_event
 
     def start(self) -> Iterator[None]:
@@ -94,6 +96,9 @@ class ClusterCache:
         now = self._now()
         for uid in [uid for uid, hold in self.holds.items() if hold.until <= now]:
             self.set_hold(uid, None)
+        if now < self._next_death:
+            return
+        self._next_death = math.inf
         for name in self._unreachable:
             for pod in self.registry.pods_naming(name):
                 if self._is_dead(pod) and pod.uid in self.placed:
@@ -147,9 +152,13 @@ class ClusterCache:
         self.registry.put(uid, None if is_dead else pod)
 
     def _is_dead(self, pod: Pod) -> bool:
+        """If it is only dying, this notes when to look again."""
         if pod.deletion_deadline is None or pod.node_name not in self._unreachable:
             return False
-        return pod.deletion_deadline <= self._now()
+        if pod.deletion_deadline > self._now():
+            self._next_death = min(self._next_death, pod.deletion_deadline)
+            return False
+        return True
 
     def _update_node(self, node: Node) -> None:
         self._known_nodes[node.name] = node

@@ -20,16 +20,17 @@ def holds_that_yield(cache: ClusterCache, pod: Pod, node_name: str) -> Iterator[
 def _yields(cache: ClusterCache, hold: Hold, pod: Pod, own: Hold | None, node_name: str) -> bool:
     if hold.yields and pod.priority > hold.pod.priority:
         return True
-    if own is None or hold.kind not in ("nomination", "eviction"):
+    if own is None:
         return False
-    if own.kind == hold.kind == "nomination" and pod.priority == hold.pod.priority:
-        older = (pod.created, pod.uid) < (hold.pod.created, hold.pod.uid)
-        if older:
-            return True
-    # While its victims are there, a preemptor's room counts twice. That must not delay a pod whose
-    # own room is free: one whose volume is settled, or whose own victims have gone.
-    is_due = own.pod.node_name == node_name if own.kind == "claim" else bool(own.victims)
-    return is_due and not _awaits_victims(cache, own) and _awaits_victims(cache, hold)
+    if own.kind == "claim":  # its volume cannot move, and any older hold was counted at its filter
+        return hold.kind != "claim" and own.pod.node_name == node_name
+    equal_nominees = own.kind == hold.kind == "nomination" and pod.priority == hold.pod.priority
+    if equal_nominees and (pod.created, pod.uid) < (hold.pod.created, hold.pod.uid):
+        return True
+    # While its victims are there, a preemptor's room counts twice. That must not delay another
+    # whose own victims have gone.
+    is_preemptor = own.kind in ("nomination", "eviction")
+    return is_preemptor and not _awaits_victims(cache, own) and _awaits_victims(cache, hold)
 
 
 def _awaits_victims(cache: ClusterCache, hold: Hold) -> bool:

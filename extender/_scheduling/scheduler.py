@@ -77,7 +77,7 @@ class Scheduler:
         return await self.binder.bind(binding)
 
     async def preempt(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
-        await self.holds.wait_for_choices(pod)
+        await self.holds.wait_for_choices(pod, preempting=True)
         await self._pass_gate("preempt", pod)
         self.attempts.note_scheduler(pod)
         self.holds.begin_attempt(pod)

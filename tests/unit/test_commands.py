@@ -114,6 +114,7 @@ def test_every_serve_flag_is_also_a_variable(option, monkeypatch):
     flag = option.opts[-1]
     by_type = {"host_and_port": "127.0.0.1:7", "namespaced_name": "a/b", "duration": "7s"}
     value = {**by_type, "choice": "json"}.get(option.type.name, str(POLICY))
+    value = "karpenter" if flag == "--placeholder-form" else value
     default = serve.make_context("serve", []).params
     flagged = serve.make_context("serve", [flag] if option.is_flag else [flag, value]).params
 

@@ -89,3 +89,20 @@ def test_a_request_stands_in_for_each_missing_limit():
 def test_a_pod_level_limit_bounds_every_container():
     pod = decode(container(requests={"cpu": "1"}), resources={"limits": {"cpu": "2"}})
     assert (pod.limits_or_requests["cpu"], pod.limited) == (2000, {"cpu"})
+
+
+@pytest.mark.parametrize(
+    ("spec", "actual", "status", "cpu"), [(64, 2, INFEASIBLE, 2), (1, 8, {}, 8)]
+)
+def test_a_pod_that_is_resized_as_a_whole_counts_as_its_containers_would(spec, actual, status, cpu):
+    def both(amounts):
+        return {"requests": amounts, "limits": amounts}
+
+    applied = {
+        "resources": both({"cpu": actual, "memory": 9}),
+        "allocatedResources": {"cpu": actual},
+    }
+    pod = decode(
+        container(requests={"memory": 1}), resources=both({"cpu": spec}), status=applied | status
+    )
+    assert (pod.requests, pod.limits) == ({"cpu": 1000 * cpu, "memory": 1}, {"cpu": 1000 * cpu})

@@ -95,7 +95,9 @@ class ClaimWatch:
     def _pin_volume(self, pin: Pin, pod: Pod, key: str) -> None:
         claim: claims.VolumeClaim | None = self._claims.store.get(key)
         volume = self._claimed.get(key)
-        if volume and claim and volume.claim_uid not in ("", claim.uid):
+        if claim is not None and claim.volume:
+            volume = self._volumes.store.get(claim.volume)
+        elif volume and claim and volume.claim_uid not in ("", claim.uid):
             volume = None  # that of an earlier claim of the same name
         bound = claim is not None and claim.bound
         pin.settled &= bound

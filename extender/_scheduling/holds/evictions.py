@@ -48,7 +48,7 @@ class InheritedEvictions:
         """The hold that the pod should have now."""
         engine, cache, now = self._engine, self._engine.cache, self._engine.now()
         if current is not None and not current.yields:
-            self._deadlines[pod.uid] = 0  # our own, which is not to be inherited once it has ended
+            self._deadlines[pod.uid] = current.until  # our own, so it is trusted
             return current
         record = record_of(pod) if EVICTING in pod.annotations else None
         if record is None or not pod.may_preempt or is_schedulers_refusal(pod.scheduling_message):

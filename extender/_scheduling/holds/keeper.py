@@ -66,7 +66,7 @@ class HoldKeeper:
 
     # Filter and preempt.
 
-    async def wait_for_choices(self, pod: Pod) -> None:
+    async def wait_for_choices(self, pod: Pod, *, preempting: bool = False) -> None:
         """Give the watches a moment to show what kube-scheduler did with our last answers."""
         self._claims.want(pod)
 
@@ -74,7 +74,7 @@ class HoldKeeper:
             if self._is_loading():
                 return False
             newest = self.nominations.newest_unshown()
-            if self._choices.undecided and self._choices.is_settling(pod):
+            if self._choices.undecided and (preempting or self._choices.is_settling(pod)):
                 newest = max(newest, self._choices.newest_unshown())
             if self._clock.time() - newest >= _PATIENCE:
                 return True
@@ -117,9 +117,10 @@ class HoldKeeper:
                 until = hold.until if hold else self._clock.time() + UNPROVEN_SECONDS
                 self._cache.set_hold(pod.uid, Hold(assumed, "claim", until))
             return True
-        if not undecided or (hold and hold.pod.node_name == node) or self._engine.exemption(pod):
+        if not undecided or self._engine.exemption(pod):
             return True
-        return not self._choices.is_endangered_by(pod, node)
+        with self._engine.what_if(without=[pod.uid]):  # its own hold may be the younger
+            return not self._choices.is_endangered_by(pod, node)
 
     def _is_loading(self) -> bool:
         """A list of claims that takes long is not waited for twice."""

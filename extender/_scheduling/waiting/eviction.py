@@ -5,7 +5,7 @@ plan is written on the preemptor for a successor to find, and the need is checke
 each victim goes.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cachetools import TTLCache
@@ -59,8 +59,9 @@ class Evictor:
 
     def __post_init__(self) -> None:
         timer = self.clock.monotonic
-        self._hopeless: TTLCache[int, str] = TTLCache(10_000, _RETRY_SECONDS, timer)  # with why
-        self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # likewise
+        # Until when pods that are alike are not searched for again, and why.
+        self._hopeless: TTLCache[int, tuple[float, str]] = TTLCache(10_000, 60, timer)
+        self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # with why
         self._paused_at = 0.0
 
     async def run(self) -> None:
@@ -93,18 +94,19 @@ class Evictor:
                 waiter, "eviction", "Nobody is evicted for it, as its preemptionPolicy is Never."
             )
             return
-        alike: Hashable = (
-            self.engine.equivalence_key(pod),
-            waiter.offer,
-            pod.annotations.get(EVICTING),
-        )
-        if (note := self._hopeless.get(hash(alike))) is None:
+        wishes = pod.spec.affinity, pod.spec.topology_spread_constraints
+        alike = hash((waiter.alike, wishes, pod.annotations.get(EVICTING)))
+        started = self.clock.monotonic()
+        retry_at, note = self._hopeless.get(alike, (0, None))
+        if started >= retry_at:
             try:
                 note = await self._make_room(waiter, pod)
+                searched = self.clock.monotonic() - started
             except _RefusedError as error:
-                note = f"An eviction for it was refused: {error}"
-            if note is not None:
-                self._hopeless[hash(alike)] = note
+                note, searched = f"An eviction for it was refused: {error}", 0
+            if note is not None:  # a long search is repeated less often
+                pause = max(_RETRY_SECONDS if note else _INTERVAL, 10 * searched)
+                self._hopeless[alike] = self.clock.monotonic() + pause, note
         self.journal.note(waiter, "eviction", note)
 
     async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
@@ -149,10 +151,12 @@ class Evictor:
         hold = Hold(assumed, "eviction", until, tuple(plan.victims))
         cache.set_hold(pod.uid, hold)
         evicted: list[Pod] = []
+        annotated = False
         try:
             for victim in plan.evictions:
                 await self._evict(victim, dry_run=True)
             await self._annotate(pod, encode_record(hold))
+            annotated = True
             for victim in plan.evictions:
                 if not self._is_needed(pod, hold, victim, planner):
                     raise _RefusedError("the cluster changed meanwhile")
@@ -169,6 +173,8 @@ class Evictor:
                 hold.yields = True  # as if inherited: the room stays, and the rest is planned anew
             elif cache.holds.get(pod.uid) is hold:
                 cache.set_hold(pod.uid, None)
+            if annotated and not evicted:
+                await self._annotate(pod, pod.annotations.get(EVICTING))
             raise
         message = f"Evicted {_names(evicted)} to make room on {plan.node}"
         self.journal.event(pod, "Normal", "Preempting", message)
@@ -188,7 +194,7 @@ class Evictor:
             with engine.what_if(without=[victim.uid]):
                 return engine.check(current, node) is None
 
-    async def _annotate(self, pod: Pod, record: str) -> None:
+    async def _annotate(self, pod: Pod, record: str | None) -> None:
         try:
             if await self.pods.annotate(pod, annotations={EVICTING: record}) is None:
                 raise _RefusedError("the pod is gone")

@@ -88,7 +88,8 @@ class ScaleUp:
             if not self._rules(pod) or pod.uid in self.engine.cache.holds:
                 self.journal.note(waiter, "scale-up", None)
                 continue
-            alike = self.engine.equivalence_key(pod), waiter.offer
+            wishes = pod.spec.node_selector, pod.spec.affinity, pod.spec.claims
+            alike = self.engine.equivalence_key(pod), waiter.offer, wishes
             if alike not in known:
                 found = self._placeholder_for(waiter)
                 if isinstance(found, Placeholder):

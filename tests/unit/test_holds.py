@@ -1,0 +1,141 @@
+"""The deadlines of holds, in virtual time, and the choice of victims."""
+
+import itertools
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from extender._engine.engine import Filtered
+from extender._engine.victims import Allowances, choose_victims
+from extender._scheduling.attempts import Attempts
+from extender._scheduling.holds.claims import Pin
+from extender._scheduling.holds.keeper import HoldKeeper
+from tests.support.clock import VirtualClock
+from tests.support.model import NOW, World, make_node, make_pod
+
+CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}}
+MOUNT = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+class Scene(World):
+    """It stands in for the watch of claims as well."""
+
+    is_loading = False
+
+    def __init__(self):
+        self.clock, self.shown = VirtualClock(NOW), Pin(settled=False)
+        super().__init__([CAP], [make_node("a"), make_node("b")], clock=self.clock)
+        attempts = Attempts(self.clock)
+        attempts.note_scheduler(make_pod("any"))
+        self.keeper = HoldKeeper(self.engine, self, attempts, self.clock)
+
+    def want(self, pod):
+        pass
+
+    def pin(self, pod):
+        return self.shown if pod.spec.claims else Pin()
+
+    def after(self, seconds):
+        self.clock.now += seconds
+        self.add(*self.cache.pending.values())
+        self.keeper.refresh()
+        return {hold.pod.name: hold.pod.node_name for hold in self.cache.holds.values()}
+
+
+@pytest.fixture
+def scene():
+    return Scene()
+
+
+def nominee(name, priority=10, created=NOW):
+    return make_pod(name, {"nominated_node": "a", "priority": priority, "created": created})
+
+
+def test_a_nomination_lasts_while_its_victim_terminates_and_30_seconds_more(scene):
+    victim = make_pod("victim", {"terminating": True}, node="a")
+    scene.add(victim, nominee("urgent"))
+    assert all(scene.after(20) == {"urgent": "a"} for _ in range(9))
+    scene.cache.on_pod(victim, None)
+    assert scene.after(29) == {"urgent": "a"}
+    assert scene.after(1) == {}
+    scene.add(make_pod("later", {"terminating": True}, node="a"))
+    assert scene.after(1) == {}, "a standing nomination is not revived"
+
+
+@pytest.mark.parametrize(("priority", "feasible"), [(9, ["b"]), (10, ["b"]), (11, ["a", "b"])])
+def test_a_nominee_counts_against_equal_and_lower_priority(scene, priority, feasible):
+    scene.add(nominee("urgent"))
+    scene.after(0)
+    assert scene.filter(make_pod("rival", {"priority": priority})) == feasible
+
+
+def test_among_equal_nominees_the_older_wins(scene):
+    older, younger = nominee("older"), nominee("younger", created=NOW + 1)
+    scene.add(younger, older)
+    scene.after(0)
+    assert (scene.filter(older, ["a"]), scene.filter(younger, ["a"])) == (["a"], [])
+
+
+def test_a_choice_that_never_shows_keeps_rivals_waiting_for_ten_seconds(scene):
+    db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
+    scene.add(db)
+    assert scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    scene.after(9)
+    assert not scene.keeper.may_bind(rival, "a")
+    scene.after(1)
+    assert scene.keeper.may_bind(rival, "a")
+
+
+def test_a_choice_that_shows_is_held_until_kube_scheduler_would_have_given_up(scene):
+    scene.add(db := make_pod("db", volumes=MOUNT))
+    scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
+    assert scene.after(600) == {"db": "b"}
+    assert scene.keeper.may_bind(make_pod("rival"), "a")
+    assert scene.after(60) == {}
+
+
+def test_a_hold_ends_when_kube_schedulers_own_filters_refuse_the_pod(scene):
+    scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
+    scene.add(db := make_pod("db", volumes=MOUNT))
+    assert scene.after(0) == {"db": "b"}
+    scene.add(replace(db, scheduling_message="0/2 nodes are available: 2 Insufficient cpu."))
+    assert scene.after(0) == {}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_victims_have_the_least_highest_priority_and_none_can_be_spared(seed):
+    dice = random.Random(seed)
+    pods = [
+        make_pod(
+            f"p{n}", {"priority": dice.randrange(4)}, node="a", requests={"cpu": dice.randint(1, 3)}
+        )
+        for n in range(6)
+    ]
+    full = make_node("a", cpu=sum(each.requests["cpu"] for each in pods) // 1000)
+    engine = World([{"name": "fit", "plugin": "ResourceFit"}], [full], pods).engine
+    wanted = dice.randint(1, 6)
+
+    victims = choose_victims(
+        engine, make_pod("new", requests={"cpu": wanted}), "a", pods, Allowances(engine, [], [])
+    )
+
+    def suffice(chosen):
+        return sum(each.requests["cpu"] for each in chosen) >= 1000 * wanted
+
+    subsets = (s for size in range(1, 7) for s in itertools.combinations(pods, size) if suffice(s))
+    assert suffice(victims)
+    assert max(p.priority for p in victims) == min(max(p.priority for p in s) for s in subsets)
+    assert not any(suffice(set(victims) - {each}) for each in victims)
+
+
+def test_a_younger_hold_does_not_take_the_place_of_a_volume(scene):
+    db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
+    scene.add(db, rival)
+    scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    scene.keeper.try_pass(rival, Filtered(["a"], shortlist=["a"]))
+
+    assert not scene.keeper.may_bind(rival, "a")
+    assert scene.keeper.may_bind(db, "a")
+    assert scene.engine.check(db, "a") is None
