@@ -4,6 +4,7 @@ Each check returns what it found wrong, as sentences.
 """
 
 from collections import Counter, defaultdict
+from math import inf
 from statistics import median
 
 # Faults stop all scheduling for a while, so this is long. kube-scheduler's own retry of a
@@ -18,7 +19,7 @@ class Cluster:
     """The cluster at one revision of its history."""
 
     def __init__(self):
-        self.pods, self.nodes = {}, {}
+        self.pods, self.claims, self.nodes = {}, {}, {}
         self.plans = []  # each with the time at which it was published
         self._counts = defaultdict(Counter)  # by role and group, then by node
 
@@ -33,7 +34,7 @@ class Cluster:
         if change.kind == "Plan":
             self.plans.append((change.time, change.state))
             return
-        objects = self.pods if change.kind == "Pod" else self.nodes
+        objects = {"Pod": self.pods, "Claim": self.claims, "Node": self.nodes}[change.kind]
         old = objects.pop(change.name, None)
         if change.state:
             objects[change.name] = change.state
@@ -63,18 +64,53 @@ class Cluster:
                 break
         return None if None in caps else max(caps)
 
-    def has_room(self, pod):
-        if not self.plans:
-            return False
-        cap = self.plans[-1][1].caps.get(pod.role)
-        return any(
-            cap is None or self.count(pod, name, cap) < cap.max
+    def cap(self, pod):
+        return self.plans[-1][1].caps.get(pod.role)
+
+    def pinned_node(self, pod):
+        """The node in whose zone its volume is, or is being made."""
+        claim = self.claims.get(pod.claim)
+        return claim.node if claim and claim.node in self.nodes else None
+
+    def open_nodes(self, pod):
+        """Those that it could go to, if no cap were reached."""
+        cap, pinned = self.cap(pod), self.pinned_node(pod)
+        return (
+            name
             for name, node in self.nodes.items()
             if not node.cordoned and (node.zone or not (cap and cap.per_zone))
+            if pinned is None or node.zone == self.nodes[pinned].zone
+        )
+
+    def has_room(self, pod):
+        """Room that an eviction would make counts too."""
+        if not self.plans:
+            return False
+        cap = self.cap(pod)
+        if cap and cap.preempt and any(_may_evict(pod, other) for other in self.pods.values()):
+            return True
+        return any(
+            cap is None or self.count(pod, name, cap) < cap.max for name in self.open_nodes(pod)
+        )
+
+    def is_short_of_slots(self, pod):
+        """Whether the free slots are no more than the pending pods that may come before it."""
+        cap = self.cap(pod)
+        domains = {self.nodes[n].zone if cap.per_zone else n: n for n in self.open_nodes(pod)}
+        free = sum(max(0, cap.max - self.count(pod, name, cap)) for name in domains.values())
+        return free <= sum(
+            other.priority >= pod.priority or bool(other.victims)
+            for other in self.pods.values()
+            if other.role == pod.role and not other.node and other.uid != pod.uid
         )
 
     def pending_with_room(self):
         return [name for name, pod in self.pods.items() if not pod.node and self.has_room(pod)]
+
+
+def _may_evict(pod, other):
+    lower = other.role == pod.role and other.priority < pod.priority
+    return lower and other.node and not other.guarded
 
 
 def bind_counts(history):
@@ -105,6 +141,63 @@ def broken_caps(history, max_staleness):
     return broken
 
 
+def pinned_where_refused(history):
+    """A pod whose claim has been tied to a zone must have room there until it is bound."""
+    cluster, found = Cluster(), {}
+    for change in history:
+        cluster.apply(change)
+        if change.kind == "Claim" or getattr(change.state, "claim", None):
+            for name, pod in cluster.pods.items():
+                node = None if pod.node or pod.uid in found else cluster.pinned_node(pod)
+                if node and (cap := cluster.cap(pod)) and cluster.count(pod, node, cap) >= cap.max:
+                    found[pod.uid] = (
+                        f"revision {change.revision}: {name} is pinned to the zone of {node}, "
+                        "which is full"
+                    )
+    return list(found.values())
+
+
+def evictions(history, max_staleness):
+    """For every eviction, what makes it needless, or None. A pod needs one slot, so one victim."""
+    cluster, found = Cluster(), []
+    short_at = {}  # by a pending pod's UID: when it last lacked a slot
+    preemptors = {}  # by a victim's UID: the pod that named it, and whether that one was in need
+    served = set()
+    for change in history:
+        if change.kind != "Pod":
+            cluster.apply(change)
+            continue
+        old, new = cluster.pods.get(change.name), change.state
+        if cluster.plans and (cap := (old or new) and cluster.cap(old or new)) and cap.preempt:
+            pending = (p for p in cluster.pods.values() if cluster.cap(p) is cap and not p.node)
+            short_at |= {p.uid: change.time for p in pending if cluster.is_short_of_slots(p)}
+        cluster.apply(change)
+        if new is None:
+            served.discard(old and old.uid)  # a restore can bring it back as it was before
+            continue
+        if new.victims != (old.victims if old else ()):
+            # One that a restore has brought back with its victims was judged when it named them.
+            in_need = not old or short_at.get(new.uid, -inf) >= change.time - max_staleness
+            preemptors |= dict.fromkeys(new.victims, (change.name, new, in_need))
+        if old and new.evicted and not old.evicted:
+            name, preemptor, in_need = preemptors.get(new.uid, (None, None, False))
+            if preemptor is None:
+                fault = "for nobody"
+            elif preemptor.priority <= new.priority:
+                fault = f"for {name}, whose priority is no higher"
+            elif new.guarded and old.ready:
+                fault = "past its budget"
+            elif not in_need:
+                fault = f"for {name}, which had room"
+            elif preemptor.uid in served:
+                fault = f"for {name}, which has had a victim"
+            else:
+                fault = None
+                served.add(preemptor.uid)
+            found.append(fault and f"revision {change.revision}: {change.name} was evicted {fault}")
+    return found
+
+
 def waits_with_room(history):
     """For each pod, the longest time for which it was pending and had room without a break."""
     cluster, longest, since = Cluster(), Counter(), {}
@@ -115,7 +208,7 @@ def waits_with_room(history):
         room, waiting = {}, {}
         for name, pod in cluster.pods.items():
             if not pod.node:
-                if (key := (pod.role, pod.group)) not in room:
+                if (key := (pod.role, pod.group, pod.priority, pod.claim)) not in room:
                     room[key] = cluster.has_room(pod)
                 if room[key]:
                     waiting[name] = since.get(name, change.time)

@@ -1,4 +1,4 @@
-"""Every change to the pods, the nodes and the plan, as the API server tells it."""
+"""Every change to the pods, their claims, the nodes and the plan, as the API server tells it."""
 
 import threading
 import time
@@ -11,8 +11,8 @@ import yaml
 
 from extender.sandbox import wait_until
 from tests.support.replicas import PLAN
+from tests.support.volumes import SELECTED, ZONE
 
-ZONE = "topology.kubernetes.io/zone"
 _ERA = 10**9
 
 
@@ -23,6 +23,17 @@ class Pod(NamedTuple):
     created: float = 0
     node: str | None = None
     refused: bool = False
+    priority: int = 0
+    claim: str | None = None
+    guarded: bool = False  # by a budget that allows no disruption, once it is ready
+    ready: bool = False
+    evicted: bool = False  # and terminating
+    victims: tuple[str, ...] = ()  # the UIDs that the extender says it evicts for this pod
+
+
+class Claim(NamedTuple):
+    node: str | None = None  # as kube-scheduler selected it
+    bound: bool = False
 
 
 class Node(NamedTuple):
@@ -33,6 +44,7 @@ class Node(NamedTuple):
 class Cap(NamedTuple):
     max: int
     per_zone: bool = False
+    preempt: bool = False
 
 
 class Plan(NamedTuple):
@@ -45,21 +57,37 @@ class Change(NamedTuple):
     time: float
     kind: str
     name: str
-    state: Pod | Node | Plan | None  # None if it is deleted or finished
+    state: Pod | Claim | Node | Plan | None  # None if it is deleted or finished
 
 
 def _pod(item):
     metadata, status = item["metadata"], item["status"]
     if status["phase"] in ("Succeeded", "Failed"):
         return None
+    spec = item["spec"]
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    record = metadata.get("annotations", {}).get("kube-extender/evicting")
     return Pod(
         metadata["uid"],
         metadata["labels"]["role"],
         metadata["labels"]["group"],
         datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
-        item["spec"].get("nodeName"),
-        any(each.get("reason") == "Unschedulable" for each in status.get("conditions", ())),
+        spec.get("nodeName"),
+        refused=conditions.get("PodScheduled", {}).get("reason") == "Unschedulable",
+        priority=spec["priority"],
+        claim=spec["volumes"][0]["persistentVolumeClaim"]["claimName"]
+        if "volumes" in spec
+        else None,
+        guarded=metadata["labels"]["tier"] == "guarded",
+        ready="Ready" in conditions,
+        evicted="DisruptionTarget" in conditions and "deletionTimestamp" in metadata,
+        victims=tuple(msgspec.json.decode(record)["victims"]) if record else (),
     )
+
+
+def _claim(item):
+    node = item["metadata"].get("annotations", {}).get(SELECTED)
+    return Claim(node, "volumeName" in item["spec"])
 
 
 def _node(item):
@@ -69,7 +97,7 @@ def _node(item):
 def _plan(item):
     caps = {
         rule["match"]["podSelector"]["matchLabels"]["role"]: Cap(
-            rule["args"]["max"], "topologyKey" in rule["args"]
+            rule["args"]["max"], "topologyKey" in rule["args"], rule.get("preempt", False)
         )
         for rule in yaml.safe_load(item["data"]["policy.yaml"])["rules"]
         if rule["plugin"] == "GroupCap"
@@ -79,6 +107,7 @@ def _plan(item):
 
 _KINDS = {
     "Pod": ("/api/v1/pods?", _pod),
+    "Claim": ("/api/v1/persistentvolumeclaims?", _claim),
     "Node": ("/api/v1/nodes?", _node),
     "Plan": (f"/api/v1/configmaps?fieldSelector=metadata.name={PLAN}&", _plan),
 }

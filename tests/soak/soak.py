@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from extender.sandbox import Sandbox, wait_until
@@ -18,9 +19,14 @@ from tests.soak.deployment import MAX_STALENESS, Replica, Witness
 from tests.soak.faults import PATIENCE, Faults, schedule
 from tests.soak.history import Recorder
 from tests.soak.workload import WORKER_CAPS, Churn, rules
+from tests.support.cluster import ROOM_RULES
 from tests.support.replicas import PLAN, REPLICA_RULES, create_policy, edit_policy
 
 MUTATIONS = Path(__file__).with_name("mutations")
+_API_SERVER_FLAGS = [
+    "--etcd-compaction-interval=15s",
+    "--disable-admission-plugins=StorageObjectInUseProtection",  # no controller would release them
+]
 _SETTLING = 90
 _TOLD = (
     "Caught up as binder",
@@ -50,7 +56,7 @@ class Report:
 
 def run(*, seed, faults, binds, only=None, mutation=None, say=print):
     with ExitStack() as stack:
-        sandbox = stack.enter_context(Sandbox(api_server_flags=["--etcd-compaction-interval=15s"]))
+        sandbox = stack.enter_context(Sandbox(api_server_flags=_API_SERVER_FLAGS))
         proxies = [stack.enter_context(Proxy(sandbox)) for _ in range(2)]
         soak, report = Soak(sandbox, seed, say), None
         try:
@@ -73,24 +79,22 @@ class Soak:
         self._churn = Churn(self._api, self._recorder, seed)
         self._quiet, self._over = threading.Event(), threading.Event()
         self._injected, self._memory, self._errors = Counter(), [], []
-        self._replicas, self._kubelets = [], []
+        self._replicas, self._until_over = [], []
         self._started = time.monotonic()
 
     def start(self, proxies, flags):
         self._recorder.start()
         create_policy(self._api, rules(WORKER_CAPS[0]))
-        token = self._sandbox.create_user("replica", REPLICA_RULES)
+        token = self._sandbox.create_user("replica", [*REPLICA_RULES, *ROOM_RULES])
         for name, proxy in zip("ab", proxies, strict=True):
             self._replicas.append(replica := Replica(name, self._sandbox, proxy, token, flags))
-            self._kubelets.append(self._spawn(replica.run_kubelet, self._over))
+            self._until_over.append(self._spawn(replica.run_kubelet, self._over))
         self._churn.populate()
 
     def inject(self, faults, binds, only):
         """Faults come in overlapping volleys, each when the binds have kept pace with them."""
-        threads = [
-            self._spawn(loop, self._quiet)
-            for loop in (self._churn.churn_pods, self._churn.churn_nodes)
-        ]
+        self._until_over.append(self._spawn(self._churn.churn_pods, self._quiet, self._over))
+        nodes = self._spawn(self._churn.churn_nodes, self._quiet)
         injector = Faults(self._sandbox, self._witness, self._replicas, self._recorder, self._churn)
         dice = random.Random(self._seed)
         names = itertools.islice(itertools.repeat(only) if only else schedule(dice), faults)
@@ -111,8 +115,7 @@ class Soak:
             thread.join()
         self._await_binds(binds)
         self._quiet.set()
-        for thread in threads:
-            thread.join()
+        nodes.join()
 
     def go_quiet(self):
         """End with room that only the extender knows of, in a cluster where nothing else moves."""
@@ -132,11 +135,15 @@ class Soak:
         caches, reservations = self._check_replicas()
         waits = checker.waits_with_room(history)
         binds, last_slots = checker.bind_counts(history)
+        evictions = checker.evictions(history, MAX_STALENESS)
+        volumes = {c.name for c in history if c.kind == "Claim" and c.state and c.state.bound}
         logs = "".join(replica.log for replica in self._replicas)
         figures = {
             "duration": f"{elapsed:.0f}s",
             "changes in the history": len(history),
             "binds that took a last slot": last_slots,
+            "volumes provisioned": len(volumes),
+            "evictions": len(evictions),
             "plan versions": self._recorder.current("Plan")[PLAN].version,
             "longest wait with room": f"{max(waits.values()):.0f}s",
             "MiB in each quarter": ", ".join(f"{m:.1f}" for m in checker.quarters(self._memory)),
@@ -146,6 +153,8 @@ class Soak:
         violations = {
             "no bind broke a cap": checker.broken_caps(history, MAX_STALENESS),
             "no pod with room stayed pending": checker.stranded_pods(history, waits),
+            "no pod was pinned where it is refused": checker.pinned_where_refused(history),
+            "no eviction was needless": [fault for fault in evictions if fault],
             "each cache equals a fresh list": caches,
             "no reservation leaked": reservations,
             "memory is flat": checker.memory_growth(self._memory, binds),
@@ -156,8 +165,8 @@ class Soak:
     def stop(self):
         self._quiet.set()
         self._over.set()
-        for kubelet in self._kubelets:
-            kubelet.join()
+        for thread in self._until_over:
+            thread.join(PATIENCE)
 
     def keep_evidence(self):
         directory = Path(tempfile.mkdtemp(prefix="extender-soak-"))
@@ -167,11 +176,14 @@ class Soak:
         return directory
 
     def _await_binds(self, count):
-        def reached():
-            self._raise_errors()
-            return self._churn.replaced >= count
+        """A slow machine may take its time, but binding must not stop."""
 
-        wait_until(reached, f"{count:.0f} binds", timeout=PATIENCE)
+        def progressed(since):
+            self._raise_errors()
+            return self._churn.replaced > since
+
+        while (so_far := self._churn.replaced) < count:
+            wait_until(partial(progressed, so_far), "another bind", timeout=PATIENCE, interval=0.2)
         self._memory.append(self._replicas[0].resident_mib())
 
     def _settle(self):

@@ -1,7 +1,7 @@
 """The checker finds each kind of violation in a small history, and nothing in its lawful twin."""
 
 from tests.soak import checker
-from tests.soak.history import Cap, Change, Node, Plan, Pod
+from tests.soak.history import Cap, Change, Claim, Node, Plan, Pod
 
 STALENESS = 10
 
@@ -76,6 +76,67 @@ def test_long_wait_with_room_is_found_even_if_the_pod_is_bound_in_the_end():
 
     assert freed_at(3) == ["pod-2 was pending with room for 300s"]
     assert not freed_at(300)
+
+
+def test_pod_that_a_restore_brings_back_bound_is_no_bind_but_counts():
+    first, second = bound(1, "pod-1"), bound(3, "pod-2")
+    lost = *first, (2, "pod-1", None), *second
+    restored = *lost, (4, "pod-2", None), (4, *first[1][1:]), (4, *second[0][1:])
+    assert not broken_caps(*restored)
+    assert broken_caps(*restored, (5, *second[1][1:]))
+
+
+def test_pod_pinned_to_a_full_zone_is_found():
+    def with_rival_on(node):
+        setting = (0, "plan", Plan(2, {"broker": Cap(1, True)})), (0, "node-b", Node("west"))
+        pinned = (
+            (1, "claim-1", Claim("node-a")),
+            (1, "pod-1", Pod("1", "broker", "", claim="claim-1")),
+        )
+        rival = Pod("2", "broker", "", node=node, claim="claim-2")
+        return history(*setting, *pinned, (2, "pod-2", rival))
+
+    assert checker.pinned_where_refused(with_rival_on("node-a")) == [
+        "revision 7: pod-1 is pinned to the zone of node-a, which is full"
+    ]
+    assert not checker.Cluster.after(with_rival_on("node-a")).pending_with_room()
+    assert not checker.pinned_where_refused(with_rival_on("node-b"))
+
+
+def eviction_faults(*, cap=2, priority=1, victims=("low-1",), evicted=("low-1",), **low):
+    occupants = {uid: Pod(uid, "broker", "", node="node-a", **low) for uid in ("low-1", "low-2")}
+    urgent = Pod("urgent", "broker", "", priority=priority)
+    steps = [
+        (0, "plan", Plan(2, {"broker": Cap(cap, preempt=True)})),
+        *((1, f"pod-{uid}", each) for uid, each in occupants.items()),
+        (2, "pod-urgent", urgent),
+        (3, "pod-urgent", urgent._replace(victims=victims)),
+        *((4, f"pod-{uid}", occupants[uid]._replace(evicted=True)) for uid in evicted),
+    ]
+    found = checker.evictions(history(*steps), STALENESS)
+    return [each and each.partition("was evicted ")[2] for each in found]
+
+
+def test_each_kind_of_needless_eviction_is_found():
+    both = "low-1", "low-2"
+    assert eviction_faults() == [None]
+    assert eviction_faults(victims=()) == ["for nobody"]
+    assert eviction_faults(priority=0) == ["for pod-urgent, whose priority is no higher"]
+    assert eviction_faults(guarded=True, ready=True) == ["past its budget"]
+    assert eviction_faults(cap=3) == ["for pod-urgent, which had room"]
+    twice = eviction_faults(victims=both, evicted=both)
+    assert twice == [None, "for pod-urgent, which has had a victim"]
+
+
+def test_pod_left_pending_beside_one_that_it_may_evict_is_found():
+    def beside(**occupant):
+        plan = 0, "plan", Plan(2, {"broker": Cap(1, preempt=True)})
+        low = 1, "pod-1", Pod("1", "broker", "", node="node-a", **occupant)
+        return stranded(plan, low, (2, "pod-2", Pod("2", "broker", "", priority=1)))
+
+    assert beside() == ["pod-2 has room and is pending"]
+    assert not beside(guarded=True)
+    assert not beside(priority=1)
 
 
 def test_each_difference_between_a_cache_and_the_list_is_found():

@@ -5,23 +5,33 @@ import random
 import time
 from contextlib import contextmanager, suppress
 
-from extender.sandbox import ApiError, node, pod
-from tests.soak.history import ZONE
+from extender.sandbox import ApiError, node, pod, wait_until
 from tests.soak.locks import SharedLock
+from tests.soak.stand_ins import StandIns, create_budget
+from tests.support.scenes import priority_class
+from tests.support.volumes import ZONE, claim, mounting, storage_class
 
 STABLE_NODES = [f"stable-{i}" for i in range(18)]
 SPOT_NODES = [f"spot-{i}" for i in range(4)]  # these are cordoned, deleted and created again
 WORKER_CAPS = (2, 3)
 
-# How many pods of each role and group exist at a time. Some groups always have room, some never.
+PRIORITIES = {"mid": 10, "high": 100}
+
+# How many pods of each role, group and tier exist at a time. Some always have room, some never.
 POPULATION = {
-    ("broker", "a"): 17,
-    ("broker", "b"): 18,
-    ("broker", "c"): 21,
-    ("keeper", "a"): 10,
-    ("worker", "a"): 46,
-    ("web", "a"): 20,
+    ("broker", "a", "low"): 17,
+    ("broker", "b", "low"): 18,
+    ("broker", "c", "low"): 21,
+    ("keeper", "a", "low"): 10,
+    ("worker", "a", "low"): 46,
+    ("web", "a", "low"): 20,
+    ("store", "a", "low"): 8,  # each with a new volume
+    ("batch", "a", "guarded"): 2,
+    ("batch", "a", "low"): 6,
+    ("batch", "a", "mid"): 2,
+    ("batch", "a", "high"): 3,
 }
+_ABSENCE = 3  # before a pod with a priority is replaced, so that a lesser one takes its slot
 _BACKLOG = 24  # pending pods that kube-scheduler has yet to place or refuse
 _NODE_INTERVAL = 1.5
 
@@ -35,6 +45,8 @@ def rules(worker_cap):
         cap("broker", max=1, groupBy=["group"]),
         cap("keeper", max=3, topologyKey=ZONE),
         cap("worker", max=worker_cap),
+        cap("store", max=2, topologyKey=ZONE),
+        cap("batch", max=3, topologyKey=ZONE) | {"preempt": True},
         {"name": "fit", "plugin": "ResourceFit"},
     ]
 
@@ -46,14 +58,16 @@ class Churn:
         self._api, self._recorder = api, recorder
         self._random = random.Random(f"pods {seed}")
         self._node_random = random.Random(f"nodes {seed}")
-        self._manifests = {
-            (name := f"{role}-{group}-{i}"): pod(
-                name, labels={"role": role, "group": group}, requests={"cpu": "10m"}
-            )
-            for (role, group), size in POPULATION.items()
+        self._labels = {
+            f"{role}-{group}-{tier}-{i}": {"role": role, "group": group, "tier": tier}
+            for (role, group, tier), size in POPULATION.items()
             for i in range(size)
         }
-        self._uids, self._spot_nodes = {}, dict.fromkeys(SPOT_NODES, "ready")
+        self._uids, self._claims = {}, {}  # these and the next are keyed by the pod's name
+        self._absent_until = {}
+        self._serial = itertools.count()
+        self._spot_nodes = dict.fromkeys(SPOT_NODES, "ready")
+        self._stand_ins = StandIns(api, recorder)
         self._lock = SharedLock()
         self.replaced = 0  # pods that were bound, and so a lower bound on the binds
 
@@ -61,13 +75,34 @@ class Churn:
         zones = itertools.cycle("abc")
         self._api.create_all(node(name, zone=next(zones)) for name in STABLE_NODES)
         self._api.create_all(node(name) for name in SPOT_NODES)
-        for name in self._manifests:
+        self._api.create_all(priority_class(*each) for each in PRIORITIES.items())
+        self._api.create(storage_class("provisioned"))
+        create_budget(self._api, {"tier": "guarded"})
+        urgent = [name for name, labels in self._labels.items() if labels["tier"] in PRIORITIES]
+        for name in sorted(self._labels.keys() - urgent):
             self._create(name)
 
-    def churn_pods(self, stop):
+        def are_placed():
+            pods = self._recorder.current("Pod").values()
+            return sum(each.role == "batch" and bool(each.node) for each in pods) == lesser
+
+        # So that even the shortest run has evictions.
+        lesser = sum(self._labels[name]["role"] == "batch" for name in self._uids)
+        wait_until(are_placed, "the first binds", timeout=180, interval=0.2)
+        for name in urgent:
+            self._create(name)
+
+    def churn_pods(self, quiet, stop):
+        """Once it is `quiet`, only what is under way is finished."""
         while not stop.is_set():
             with self._lock.shared():
-                self._change_a_pod()
+                for name, uid in self._stand_ins.work():
+                    if self._uids.get(name) == uid:
+                        self._replace(name)
+                for name in [n for n, due in self._absent_until.items() if due < time.monotonic()]:
+                    self._create(name)
+                if quiet.is_set() or not self._change_a_pod():
+                    time.sleep(0.05)
 
     def churn_nodes(self, stop):
         while not stop.wait(_NODE_INTERVAL):
@@ -85,23 +120,26 @@ class Churn:
                 state = "cordoned" if cordoned else "ready" if name in nodes else "deleted"
                 self._spot_nodes[name] = state
             self._uids = {name: each.uid for name, each in pods.items()}
-            for name in self._manifests.keys() - pods.keys():
+            self._claims = {name: each.claim for name, each in pods.items() if each.claim}
+            self._absent_until.clear()
+            for name in self._labels.keys() - pods.keys():
                 with suppress(ApiError):  # it is there if it had finished
                     self._api.delete("Pod", name)
                 self._create(name)
 
     def _change_a_pod(self):
         seen = self._recorder.current("Pod")
-        seen = {name: each for name, each in seen.items() if each.uid == self._uids[name]}
+        seen = {name: each for name, each in seen.items() if each.uid == self._uids.get(name)}
         bound = sorted(name for name, each in seen.items() if each.node)
         pending = sorted(seen.keys() - bound)
         backlog = len(self._uids) - len(bound) - sum(seen[name].refused for name in pending)
         if backlog >= _BACKLOG or not bound:
-            time.sleep(0.05)
-        elif pending and self._random.random() < 0.03:  # this races with its bind
+            return False
+        if pending and self._random.random() < 0.03:  # this races with its bind
             self._replace(self._random.choice(pending))
         else:
             self._retire(self._random.choice(bound))
+        return True
 
     def _change_a_node(self):
         name = self._node_random.choice(SPOT_NODES)
@@ -125,8 +163,25 @@ class Churn:
         self.replaced += 1
 
     def _replace(self, name):
+        del self._uids[name]
         self._api.delete("Pod", name)
-        self._create(name)
+        if name in self._claims:
+            self._stand_ins.delete_claim(self._claims.pop(name))
+        if self._labels[name]["tier"] in PRIORITIES:
+            self._absent_until[name] = time.monotonic() + _ABSENCE
+        else:
+            self._create(name)
 
     def _create(self, name):
-        self._uids[name] = self._api.create(self._manifests[name])["metadata"]["uid"]
+        labels, spec = self._labels[name], {}
+        if labels["role"] == "store":
+            self._claims[name] = f"{name}-{next(self._serial)}"
+            self._api.create(claim(self._claims[name]))
+            spec["volumes"] = mounting(self._claims[name])
+        if labels["role"] == "batch":
+            spec["terminationGracePeriodSeconds"] = 300  # the stand-in ends a victim sooner
+        if labels["tier"] in PRIORITIES:
+            spec["priorityClassName"] = labels["tier"]
+        manifest = pod(name, labels=labels, requests={"cpu": "10m"}, **spec)
+        self._uids[name] = self._api.create(manifest)["metadata"]["uid"]
+        self._absent_until.pop(name, None)
