@@ -120,7 +120,7 @@ RULE = HEADER + "- {name: r, plugin: %s}"
         ("a: " + "9" * 5000, "not valid YAML"),
         ("a: !!timestamp {=: x}", "not valid YAML"),
         ("a: " + "1:" * 200 + "1.0", "not valid YAML"),
-        (CLEAN.replace("name: fit", "name: 0x" + "f" * 4000), "not valid YAML"),
+        (CLEAN.replace("name: fit", "name: 0x" + "f" * 4000), "digits"),
         ("#" * 300_000, "larger than 256 KiB"),
         ("[" * 33 + "]" * 33, "nested more than 32 levels"),
         ("[" * 100_000, "nest"),
