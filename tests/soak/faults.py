@@ -88,7 +88,8 @@ class Faults:
     def restore_etcd(self, random):
         """The kube-schedulers are restarted, as Kubernetes' manual asks. The extenders are not."""
         with self._storage.alone():
-            snapshot, replaced = etcd.snapshot(self._sandbox), self._churn.replaced
+            with self._churn.lock.alone():  # a deletion is two writes, and must not be cut in half
+                snapshot, replaced = etcd.snapshot(self._sandbox), self._churn.replaced
             self._edit_policy(random)
             lost = random.randint(1, 40)
             with suppress(TimeoutError):

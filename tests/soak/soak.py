@@ -100,7 +100,7 @@ class Soak:
         names = itertools.islice(itertools.repeat(only) if only else schedule(dice), faults)
         running = []
         share = binds / (faults + 1)
-        while volley := list(itertools.islice(names, 1 if only else dice.randint(3, 6))):
+        while volley := list(itertools.islice(names, 1 if only else dice.randint(4, 8))):
             self._await_binds(share * (self._injected.total() + 1))
             for name in volley:
                 self._injected[name] += 1

@@ -68,7 +68,7 @@ class Churn:
         self._serial = itertools.count()
         self._spot_nodes = dict.fromkeys(SPOT_NODES, "ready")
         self._stand_ins = StandIns(api, recorder)
-        self._lock = SharedLock()
+        self.lock = SharedLock()
         self.replaced = 0  # pods that were bound, and so a lower bound on the binds
 
     def populate(self):
@@ -95,7 +95,7 @@ class Churn:
     def churn_pods(self, quiet, stop):
         """Once it is `quiet`, only what is under way is finished."""
         while not stop.is_set():
-            with self._lock.shared():
+            with self.lock.shared():
                 for name, uid in self._stand_ins.work():
                     if self._uids.get(name) == uid:
                         self._replace(name)
@@ -106,13 +106,13 @@ class Churn:
 
     def churn_nodes(self, stop):
         while not stop.wait(_NODE_INTERVAL):
-            with self._lock.shared():
+            with self.lock.shared():
                 self._change_a_node()
 
     @contextmanager
     def paused(self):
         """Afterwards it goes on from whatever the recorder has, which may be an earlier state."""
-        with self._lock.alone():
+        with self.lock.alone():
             yield
             nodes, pods = self._recorder.current("Node"), self._recorder.current("Pod")
             for name in SPOT_NODES:
