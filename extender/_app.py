@@ -40,6 +40,7 @@ from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.scale_up import ScaleUp
 from extender._scheduling.waiting.turns import Turns
 from extender._scheduling.waiting.waker import Waker
+from extender._telemetry import metrics
 from extender._telemetry.logs import log
 
 
@@ -192,6 +193,9 @@ class Extender:
         self.engine.apply(policy)
         self._feeds.follow(self.engine.rules)
         self.audit.follow_policy()
+        for spec in policy:  # a series must exist at 0 for rate() to see its first increase
+            if spec.entry.preempt:
+                metrics.EVICTIONS.labels(spec.entry.name)
         rules = ", ".join(f"{s.entry.name} ({s.entry.plugin}, {s.entry.mode})" for s in policy)
         log.info("Applied plan", version=version, rules=rules)
 

@@ -17,6 +17,7 @@ class NodeRegistry:
         self.pods: dict[str, Pod] = {}  # by UID
         self.residents: defaultdict[str, Residents] = defaultdict(Residents)
         self.undecodable: Counter[str] = Counter()  # pods, by node
+        self.priorities: Counter[int] = Counter()  # pods, by priority
         self.listeners: Sequence[Listener] = ()
 
     def register(self, node: Node) -> None:
@@ -53,6 +54,7 @@ class NodeRegistry:
 
     def _add(self, pod: Pod) -> None:
         self.residents[pod.node_name].add(pod)
+        self.priorities[pod.priority] += 1
         if pod.decode_error:
             self.undecodable += Counter([pod.node_name])
         if (node := self.nodes.get(pod.node_name)) is not None:
@@ -61,6 +63,8 @@ class NodeRegistry:
 
     def _remove(self, pod: Pod) -> None:
         self.residents[pod.node_name].remove(pod)
+        if remaining := self.priorities.pop(pod.priority) - 1:
+            self.priorities[pod.priority] = remaining
         if pod.decode_error:
             self.undecodable -= Counter([pod.node_name])
         if (node := self.nodes.get(pod.node_name)) is None:

@@ -44,7 +44,7 @@ def _pending(report: Explanation) -> list[str]:
             " hold it back.",
         ]
     if hold and hold.victims:
-        return [f"is pending until {plural(len(hold.victims), 'pod')} that made room for it end."]
+        return ["is pending until its victims have shut down."]
     if hold and hold.kind == "claim":
         return ["is pending until its volume or device is ready."]
     lines = _verdicts(report)

@@ -52,7 +52,7 @@ def explain(
 
 def _without_preemption(message: str) -> str:
     """kube-scheduler appends as much again on the preemption that it could not do."""
-    filters, _, _ = message.partition(" preemption: 0/")
+    filters, _, _ = message.partition(" preemption: ")
     return filters.removesuffix(" no new claims to deallocate,")
 
 

@@ -51,7 +51,7 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     "--max-staleness",
     type=duration,
     default="30s",
-    help="Close the gate when a watch has shown no sign of life for this long.",
+    help="Close the gate when the copy of the cluster may be this old.",
 )
 @click.option(
     "--plan-check-interval",

@@ -3,7 +3,7 @@
 A candidate never counts against itself, whether it is bound, reserved or held.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -44,7 +44,9 @@ class Filtered:
     feasible: Sequence[str] = ()
     refused: Refused = field(default_factory=dict)
     audited: Refused = field(default_factory=dict)  # of those that passed
-    passed: int = 0  # more than are feasible, if a shortlist has cut them down
+    passed: Sequence[str] = ()  # more than are feasible, if a shortlist has cut them down
+    # Refused nodes on which kube-scheduler should not look for victims either.
+    unresolvable: Collection[str] = ()
     shortlist: Sequence[str] = ()  # those of the feasible that a shortlist chose
 
 
@@ -118,9 +120,8 @@ class Engine:
         """`tried` says how often the pod has come back from each node, for the shortlists."""
         with self.as_candidate(pod):
             offer = Offer(self._slots, names)
-            result = Filtered(
-                refused=self._narrow(pod, offer, self.rules_for(pod)), passed=len(offer)
-            )
+            refused = self._narrow(pod, offer, self.rules_for(pod))
+            result = Filtered(refused=refused, passed=offer.names)
             for rule in self.rules_for(pod, "audit"):
                 result.audited |= _refused(rule, offer, rule.refusals(pod, offer.slots))
             for rule in self.rules:
@@ -132,7 +133,7 @@ class Engine:
                     result.shortlist = offer.shortlist(
                         size, scores, domains, tried, pod.nominated_node
                     )
-            result.feasible = offer.names
+            result.feasible = offer.names if result.shortlist else result.passed
             return result
 
     def accepted(

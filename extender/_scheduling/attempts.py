@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from extender._clock import Clock
+from extender._engine.arrays.slots import NodeSet
 from extender._model.bounded import size_of
 from extender._model.pod import Pod
 
@@ -23,7 +24,7 @@ class Passed(NamedTuple):
     feasible: str
     reasons: str | None
     refusals: int
-    no_node: frozenset[str]  # the audit rules that would have refused every node
+    nodes: NodeSet | None  # those that passed, if a rule in audit applies to the pod
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from extender._engine.arrays.slots import NodeSet
 from extender._engine.engine import Engine
 from extender._engine.rule import Rule
 from extender._model import reports
@@ -35,11 +36,21 @@ class AuditTally:
             for verdict in _VERDICTS:
                 metrics.AUDIT_BINDS.labels(rule.name, verdict)
 
-    def note_bind(self, pod: Pod, objecting: Collection[Rule], no_node: Collection[str]) -> None:
-        for rule in self._engine.rules_for(pod, "audit") if self._tallies else ():
-            verdict, tally = "pass", self._tallies[rule]
-            if rule in objecting:
-                verdict = "no_node" if rule.name in no_node else "would_refuse"
+    def judge(
+        self, pod: Pod, objecting: Collection[Rule], nodes: NodeSet | None
+    ) -> dict[Rule, str]:
+        """At its reservation: in a burst, its filter did not yet count the pods before it."""
+        engine = self._engine
+        verdicts = dict.fromkeys(engine.rules_for(pod, "audit") if self._tallies else (), "pass")
+        for rule in verdicts.keys() & objecting:
+            elsewhere = engine.accepted(pod, engine.unpack(nodes), [rule])
+            verdicts[rule] = "would_refuse" if elsewhere else "no_node"
+        return verdicts
+
+    def note_bind(self, pod: Pod, verdicts: dict[Rule, str]) -> None:
+        for rule in verdicts.keys() & self._tallies:
+            verdict, tally = verdicts[rule], self._tallies[rule]
+            if verdict != "pass":
                 tally.workloads[_workload(pod)] += 1
                 if len(tally.workloads) > _MAX_WORKLOADS:
                     tally.workloads = Counter(

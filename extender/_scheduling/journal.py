@@ -28,7 +28,7 @@ class Journal:
                     "Audit rule would refuse pod",
                     pod=pod.key,
                     rule=rule,
-                    nodes=f"{len(nodes)} of {result.passed}",
+                    nodes=f"{len(nodes)} of {len(result.passed)}",
                     figures=self._figures(pod, rule, nodes),
                 )
 

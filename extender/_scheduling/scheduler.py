@@ -11,7 +11,7 @@ from extender._scheduling.binding.binder import Binder, Binding
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.gate import Gate
 from extender._scheduling.holds.keeper import HoldKeeper
-from extender._scheduling.journal import Journal, by_rule, summarize
+from extender._scheduling.journal import Journal, summarize
 from extender._scheduling.preemption import Preemption, Victims
 from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.turns import Turns
@@ -60,6 +60,11 @@ class Scheduler:
             self.engine.cache.end_hold(pod.uid, "turn")
             waiter = self.waiting.add(pod, names, result.refused)
             self.journal.refused(pod, result, waiter.refusals)
+            # kube-scheduler would look for victims there and need none. It then lists the nodes in
+            # the pod's condition, in a new order each time, which makes it retry without end. The
+            # nominated node is spared, or the nomination would be lost.
+            if pod.priority > min(self.engine.cache.registry.priorities, default=pod.priority):
+                result.unresolvable = set(names) - {pod.nominated_node}
         return result
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
@@ -94,13 +99,13 @@ class Scheduler:
         await self.gate.wait(self.sync_timeout)
 
     def _note_passed(self, pod: Pod, offered: int, result: Filtered) -> None:
-        waiter, audited = self.waiting.remove(pod.uid), by_rule(result.audited)
+        waiter, audited = self.waiting.remove(pod.uid), self.engine.rules_for(pod, "audit")
         passed = Passed(
             pod,
-            feasible=f"{result.passed} of {offered}",
+            feasible=f"{len(result.passed)} of {offered}",
             reasons=summarize(result.refused) or None,
             refusals=waiter.refusals if waiter else 0,
-            no_node=frozenset(rule for rule in audited if len(audited[rule]) == result.passed),
+            nodes=self.engine.pack(result.passed) if audited else None,
         )
         self.attempts.note_passed(passed, result.shortlist)
         log.debug("Filtered pod", pod=pod.key, feasible=passed.feasible, reasons=passed.reasons)

@@ -141,6 +141,7 @@ def encode_filtered(candidates: Candidates, filtered: Filtered) -> bytes:
     unresolvable: dict[str, str] = {}
     for refusal, names in filtered.refused.items():
         (failed if refusal.rule else unresolvable).update(dict.fromkeys(names, str(refusal)))
+    unresolvable |= {name: failed[name] for name in filtered.unresolvable if name in failed}
     result = _FilterResult(
         failed_nodes=failed, failed_and_unresolvable_nodes=unresolvable, error=""
     )

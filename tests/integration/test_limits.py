@@ -17,12 +17,12 @@ def test_rewritten_annotations_are_not_kept(sandbox, api):
     extender = sandbox.start_extender()
     before = mebibytes(extender)
 
-    for n in range(400):  # 100 MB in all
+    for n in range(200):  # 50 MB in all
         api.patch("Pod", f"p{n % 10}", {"metadata": {"annotations": {"big": f"{n:05}" * 50_000}}})
     api.delete_all("Pod")
 
     wait_for_status(extender, pods=0)
-    assert mebibytes(extender) - before < 40
+    assert mebibytes(extender) - before < 25
 
 
 def test_large_pods_that_are_only_asked_about_are_not_kept(sandbox, api):

@@ -29,8 +29,9 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
     sandbox, api, proxy, tmp_path
 ):
     (plugin := tmp_path / "moody.py").write_text(MOODY)
-    moody = {"name": "moody", "plugin": "Moody", "mode": "audit"}
-    data = {"policy.yaml": policy_text(*ONE_PER_NODE, moody)}
+    moody = {"name": "moody", "plugin": "Moody"}
+    quiet = {"name": "quiet", "plugin": "ResourceFit", "mode": "audit"}
+    data = {"policy.yaml": policy_text(*ONE_PER_NODE, moody, quiet)}
     api.create({"kind": "ConfigMap", "metadata": {"name": "policy"}, "data": data})
     api.create_all([node("worker-a"), node("rejected"), pod("pod-lost", node="worker-gone")])
     first, second = api.create_all([broker("pod-first"), broker("pod-second")])
@@ -83,7 +84,11 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
         for family in families
     }
     rows = re.findall(r"(?m)^\| `(extender_\w+)` \| (\w+) \|(.*?)\|", read("docs/metrics.md"))
-    assert served == {name: (kind, set(re.findall(r"\w+", cell))) for name, kind, cell in rows}
+    documented = {name: (kind, set(re.findall(r"\w+", cell))) for name, kind, cell in rows}
+    for name in "feed_current", "missing_rights", "evictions_total":  # no samples, so no labels
+        assert served[f"extender_{name}"] == (documented[f"extender_{name}"][0], set())
+        served[f"extender_{name}"] = documented[f"extender_{name}"]
+    assert served == documented
     alerts = read("manifests/chart/templates/prometheusrule.yaml")
     assert set(re.findall(r"extender_\w+", alerts)) <= served.keys()
     labels = {text for f in families for sample in f.samples for text in sample.labels.values()}

@@ -136,11 +136,14 @@ def test_audit_is_summed_up_for_the_decision_to_enforce(api, serve):
     api.create_all([node("a"), node("b")])
     extender = serve(policy=[ONE_PER_NODE[0] | {"mode": "audit"}])
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "kafka-7c9f", "uid": "u"}
-    for number, name in enumerate("aabb"):
+    burst = []
+    for number in range(4):
         manifest = broker(f"kafka-{number}", labels={"pod-template-hash": "7c9f"})
         manifest["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-        assert extender.feasible(created := api.create(manifest), "ab") == ["a", "b"]
-        assert extender.bind(created, name) is None
+        burst.append(api.create(manifest))
+        assert extender.feasible(burst[-1], "ab") == ["a", "b"]
+    for each, name in zip(burst, "aabb", strict=True):
+        assert extender.bind(each, name) is None
 
     text = words(output_of("status", "--server", extender.url))
 

@@ -153,3 +153,14 @@ def test_a_pod_past_its_grace_on_an_unreachable_node_does_not_keep_out_its_repla
 
     assert wait_for_bind(api, "replacement") == "alive"
     assert terminating(api) == ["old"]
+
+
+def test_a_refused_pod_that_outranks_others_keeps_one_constant_message(api, enforce):
+    api.create_all([priority_class("high", 100), *(node(f"n{n}") for n in range(8))])
+    api.create_all(broker(f"low-{n}", f"n{n}") for n in range(8))
+    enforce(*ONE_PER_NODE)
+
+    api.create(broker("urgent", priorityClassName="high"))
+
+    wait_for_refusal(api, "urgent")
+    assert "8 Preemption is not helpful" in api.scheduling_message("urgent")

@@ -15,6 +15,7 @@ class Domains:
     def __init__(self, slots: NodeSlots) -> None:
         self.by_node: dict[str, int] = {}
         self.members: dict[int, dict[str, Node]] = {}
+        self.samples: dict[int, Node] = {}  # any one node of each domain
         self.generations = np.zeros(1, np.int64)  # of each domain; no value comes twice
         self._slots = slots
         self._by_slot = np.zeros(1, np.intp)
@@ -30,7 +31,7 @@ class Domains:
             self._apart_from[node.name], key = key, object()
         domain = self.by_node[node.name] = self._numbering.add(key)
         self._keys[domain] = key
-        self.members.setdefault(domain, {})[node.name] = node
+        self.members.setdefault(domain, {})[node.name] = self.samples[domain] = node
         self.generations = grown(self.generations, domain + 1)
         self._covering_all_slots()[self._slots.by_name[node.name]] = domain
         self.touch(node.name)
@@ -41,15 +42,14 @@ class Domains:
         self._apart_from.pop(node.name, None)
         self._covering_all_slots()[self._slots.by_name[node.name]] = 0
         del self.members[domain][node.name]
-        if not self.members[domain]:
-            del self.members[domain]
+        if self.members[domain]:
+            self.samples[domain] = next(reversed(self.members[domain].values()))
+        else:
+            del self.members[domain], self.samples[domain]
             self._numbering.remove(self._keys.pop(domain))
 
     def of(self, slots: Indexes) -> Indexes:
         return self._covering_all_slots().take(slots)
-
-    def sample(self, domain: int) -> Node | None:
-        return next(reversed(self.members[domain].values())) if domain in self.members else None
 
     def touch(self, node_name: str) -> None:
         self._outdate(self.by_node[node_name])

@@ -61,7 +61,7 @@ class Memo:
         return table.values.take(domains)
 
     def _refresh(self, table: _Table, pod: Pod, domains: Indexes) -> None:
-        nodes = list(map(self._domains.sample, domains.tolist()))
+        nodes = list(map(self._domains.samples.get, domains.tolist()))
         # Expiry first: were the clock to pass it in between, the verdict would outlive it.
         expiries = [self._expires(node) if node else math.inf for node in nodes]
         table.expiries[domains] = expiries

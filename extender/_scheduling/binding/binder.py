@@ -14,7 +14,7 @@ from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, SIGNATURE, Refusal
-from extender._scheduling.attempts import Attempts
+from extender._scheduling.attempts import Attempts, Passed
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.binding.pre_bind import PreBind, PreBindError
@@ -95,7 +95,7 @@ class Binder:
         passed = self._attempts.passed(binding.uid)
         self._attempts.note_chosen(binding.uid, binding.node)
         try:
-            admitted = await self._bind(binding, passed.pod if passed else None)
+            admitted = await self._bind(binding, passed)
         except (_BindError, NotReadyError) as error:
             result = error.result if isinstance(error, _BindError) else "not_ready"
             self.previous_bind.note_bind(binding.uid)
@@ -109,9 +109,6 @@ class Binder:
         self._attempts.note_bound(binding.uid)
         metrics.BIND_ATTEMPTS.labels("bound").inc()
         overridden = admitted.overridden if admitted else []
-        if admitted:
-            no_node = passed.no_node if passed else ()
-            self._audit.note_bind(admitted.reservation.pod, overridden, no_node)
         despite = (f"{r.name} ({'maxWait' if r.mode == 'enforce' else r.mode})" for r in overridden)
         log.info(
             "Bound pod",
@@ -125,10 +122,10 @@ class Binder:
         )
         return None
 
-    async def _bind(self, binding: Binding, remembered: Pod | None) -> Admitted | None:
+    async def _bind(self, binding: Binding, passed: Passed | None) -> Admitted | None:
         """None means that it was there already."""
         await self._gate.wait(self._sync_timeout)  # first, so that a closed gate is what we report
-        pod = await self._find(binding, remembered)
+        pod = await self._find(binding, passed.pod if passed else None)
         self._attempts.note_scheduler(pod)
         for _ in range(_MAX_CONFLICTS):
             await self._await_turn(pod, binding.node)
@@ -144,9 +141,11 @@ class Binder:
             self._cache.end_hold(pod.uid, "shortlist", "turn")
             if isinstance(admitted, Refusal):
                 raise _BindError("refused", admitted)
+            audited = self._audit.judge(pod, admitted.overridden, passed.nodes if passed else None)
             self._in_flight.add(binding.uid)
             try:
                 await self._commit(pod, admitted)
+                self._audit.note_bind(pod, audited)
                 return admitted
             except _PodChangedError as changed:
                 pod = changed.current
