@@ -1,5 +1,6 @@
 """Takes figures from processes, and prints them."""
 
+import os
 import re
 import statistics
 from pathlib import Path
@@ -8,6 +9,11 @@ from pathlib import Path
 def peak_mib(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def in_turns(contenders, rounds):

@@ -21,24 +21,41 @@ _serial = itertools.count()
 _NO_BINDER = {"bindVerb": "", "preemptVerb": ""}
 _SCHEDULED = re.compile(rb'^scheduler_schedule_attempts_total\{.*result="scheduled"\} (\S+)', re.M)
 
+# For each percentageOfNodesToScore, the contenders that are compared.
+SETTINGS = {
+    0: ("default", [("Ours", "Go"), ("Ours with a Lease", "Go")]),
+    100: (
+        "all",
+        [
+            ("Ours", "Go"),
+            ("Ours, ten nodes", "Go"),
+            ("Ours, ten nodes", "Go, ten nodes"),
+            ("Ours, ten nodes", "No extender"),
+        ],
+    ),
+}
+
 
 def run(rounds):
-    columns = "No extender", "Go", "Go, empty scores", "Ours", "Ours ÷ Go"
-    figures.table("Pods bound per second", "Nodes", "Nodes scored", *columns)
+    columns = "Pods/s", "Against", "Its pods/s", "Ratio", "Ratio of CPU for a pod"
+    figures.table("Pods bound per second", "Nodes", "Offered", "Contender", *columns)
     for size in SIZES:
         with Sandbox() as sandbox:
             sandbox.api.create_all(map(workload.worker, range(size)))
             contenders = _contenders(sandbox)
-            for percentage in 0, 100:
-                rates = defaultdict(list)
-                for name in figures.in_turns(contenders, rounds):
-                    rates[name].append(_measure(sandbox, contenders[name], percentage))
-                figures.row(
-                    f"{size:,}",
-                    "all" if percentage else "default",
-                    *(figures.spread(rates[name], 0) for name in contenders),
-                    figures.ratio(rates["ours"], rates["go"]),
-                )
+            for percentage, (offered, pairs) in SETTINGS.items():
+                rates, cpu = defaultdict(list), defaultdict(list)
+                for name in figures.in_turns(dict.fromkeys(itertools.chain(*pairs)), rounds):
+                    rate, seconds = _measure(sandbox, contenders[name], percentage)
+                    rates[name].append(rate)
+                    cpu[name].append(seconds)
+                for ours, theirs in pairs:
+                    figures.row(
+                        *(f"{size:,}", offered, ours, figures.spread(rates[ours], 0)),
+                        *(theirs, figures.spread(rates[theirs], 0)),
+                        figures.ratio(rates[ours], rates[theirs]),
+                        figures.ratio(cpu[ours], cpu[theirs]) if all(cpu[theirs]) else "",
+                    )
 
 
 def _contenders(sandbox):
@@ -51,11 +68,20 @@ def _contenders(sandbox):
         process.wait_for_log("listening")
         return process, {"extender": f"http://{address}", "extender_config": _NO_BINDER}
 
-    def ours():
-        process = sandbox.start_extender(policy=workload.rules())
+    def ours(*flags, **fields):
+        rules = workload.rules()
+        rules[1] |= fields
+        process = sandbox.start_extender(*flags, policy=rules)
         return process, {"extender": process}
 
-    return {"none": lambda: (None, {}), "go": go, "empty": lambda: go("-empty"), "ours": ours}
+    return {
+        "No extender": lambda: (None, {}),
+        "Go": go,
+        "Go, ten nodes": lambda: go("-keep", "10"),
+        "Ours": ours,
+        "Ours with a Lease": lambda: ours(f"--binder-lease=default/binder-{next(_serial)}"),
+        "Ours, ten nodes": lambda: ours(shortlist=10),
+    }
 
 
 def _build_go_baseline(directory):
@@ -74,15 +100,16 @@ def _measure(sandbox, start, percentage):
     api.create_all(workload.replica(f"pod-{n}", n % workload.SHAPES) for n in numbers)
     process, wiring = start()
     scheduler = sandbox.start_scheduler(**wiring, config={"percentageOfNodesToScore": percentage})
-    rate = _rate(scheduler)
+    measured = _rate_and_cpu(scheduler, process)
     for each in filter(None, (scheduler, process)):
         each.kill()
     bound = "/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName!%3D"
     api.request("DELETE", bound, {"gracePeriodSeconds": 0})
-    return rate
+    return measured
 
 
-def _rate(scheduler):
+def _rate_and_cpu(scheduler, extender):
+    """Pods a second, and the extender's seconds of CPU for each."""
     samples, deadline = [], time.monotonic() + 120
     while not samples or samples[-1][0] - samples[0][0] < WINDOW:
         found = _SCHEDULED.search(scheduler.request("GET", "/metrics").data)
@@ -90,9 +117,9 @@ def _rate(scheduler):
         if count >= PENDING:  # the queue ran dry at some time since the last sample
             break
         if count >= WARM_UP:
-            samples.append((now, count))
+            samples.append((now, count, figures.cpu_seconds(extender) if extender else 0))
         if now > deadline:
             raise TimeoutError(f"kube-scheduler bound only {count:g} pods")
         time.sleep(0.5)
-    (started, first), (ended, last) = samples[0], samples[-1]
-    return (last - first) / (ended - started)
+    seconds, pods, cpu = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
+    return pods / seconds, cpu / pods

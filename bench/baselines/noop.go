@@ -31,16 +31,18 @@ func verb(answer func(args) any) http.HandlerFunc {
 
 func main() {
 	listen := flag.String("listen", "127.0.0.1:8888", "where to listen")
-	empty := flag.Bool("empty", false, "answer prioritize with an empty list")
+	keep := flag.Int("keep", 0, "pass only this many nodes, as a shortlist does")
 	flag.Parse()
-	http.Handle("/filter", verb(func(request args) any { return request }))
+	http.Handle("/filter", verb(func(request args) any {
+		if *keep > 0 {
+			request.NodeNames = request.NodeNames[:min(*keep, len(request.NodeNames))]
+		}
+		return request
+	}))
 	http.Handle("/prioritize", verb(func(request args) any {
-		scores := []hostPriority{}
-		if !*empty {
-			scores = make([]hostPriority, len(request.NodeNames))
-			for i, name := range request.NodeNames {
-				scores[i] = hostPriority{name, 5}
-			}
+		scores := make([]hostPriority, len(request.NodeNames))
+		for i, name := range request.NodeNames {
+			scores[i] = hostPriority{name, 5}
 		}
 		return scores
 	}))
