@@ -18,7 +18,7 @@ from extender._model.text import printable
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="kube-extender")
 def extender() -> None:
-    """A Kubernetes scheduler extender that never answers from a view it cannot vouch for."""
+    """A Kubernetes scheduler extender for placement rules that kube-scheduler lacks."""
 
 
 for command in serve, demo, status, explain, check, simulate:
