@@ -13,7 +13,8 @@ from extender._simulation.result import Outcome, Result, State, Use
 T = TypeVar("T")
 
 _MAX_WORKLOADS = 20
-_MAX_STOPS = 3
+_MAX_EXPLAINED = 8
+_MAX_STOPS = 2
 _MAX_REASONS = 4
 _ORIGINS = {
     "added": "added",
@@ -80,7 +81,8 @@ def _print_workloads(results: Sequence[Result]) -> None:
 
 
 def _print_reasons(result: Result, suffix: str) -> None:
-    for outcome in _notable(result.workloads)[:_MAX_WORKLOADS]:
+    held = [outcome for outcome in _notable(result.workloads) if outcome.stops or outcome.delayed]
+    for outcome in held[:_MAX_EXPLAINED]:
         for stop in outcome.stops[:_MAX_STOPS]:
             what = f"{stop.pods:,} pending" if stop.pods else f"no more than {outcome.placed:,} fit"
             say()
@@ -93,6 +95,9 @@ def _print_reasons(result: Result, suffix: str) -> None:
         for rule, pods in outcome.delayed.items():
             say()
             say(f"{_title(outcome)}: rule {rule} delays {pods:,} of the placed{suffix}")
+    if (more := len(held) - _MAX_EXPLAINED) > 0:
+        say()
+        say(f"... and {plural(more, 'more workload')}{suffix}; -o json has them all")
 
 
 def _reason(reason: Reason) -> Row:

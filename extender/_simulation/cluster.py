@@ -14,7 +14,7 @@ from extender._simulation import kinds
 from extender._simulation.errors import Notes, SimulationError
 from extender._simulation.kinds import Kind, key_of
 from extender._simulation.snapshot import Snapshot, new_identity
-from extender.sandbox import ApiError, Sandbox
+from extender.sandbox import ApiError, Sandbox, wait_until
 from extender.sandbox._etcd import Etcd
 
 Event = tuple[Kind, str, Manifest]
@@ -42,8 +42,19 @@ class Cluster:
                 effect = "left out, as the sandbox's Kubernetes is too old for them"
                 self.notes.add(f"{kind.name} objects", effect, *objects)
                 continue
-            self._etcd.put((kind.storage_key(key), data) for key, data in objects.items())
+            # The API server itself watches several kinds, for admission, but needs no pods.
+            put = self._etcd.put_unwatched if kind is kinds.POD else self._etcd.put
+            put((kind.storage_key(key), data) for key, data in objects.items())
             self._read_back(kind, objects)
+        if pods := snapshot.objects[kinds.POD]:
+            self._wait_until_cached(next(reversed(pods)))
+
+    def _wait_until_cached(self, key: str) -> None:
+        """kube-scheduler lists from the watch cache, and must not get half of a batch of pods."""
+        namespace, _, name = key.partition("/")
+        query = f"resourceVersion=0&fieldSelector=metadata.name={name}"
+        path = f"{kinds.POD.resource.path(namespace)}?{query}"
+        wait_until(lambda: self.api.request("GET", path)["items"], "the watch cache", timeout=600)
 
     def served_versions(self) -> set[str]:
         groups = self.api.request("GET", "/apis")["groups"]

@@ -127,7 +127,7 @@ class _Run:
         by_hand = [pod for pod in pods if "priority" not in pod["spec"]]
         for pod in by_hand:
             pod["spec"] |= self._admission.priority(pod["spec"])
-        cluster.put(POD, by_hand)
+        cluster.put(POD, [pod for pod in by_hand if pod["spec"]["priority"]])
         bound = (pod for pod in pods if pod["spec"].get("nodeName"))
         orphans = self._remove([p for p in bound if p["spec"]["nodeName"] not in cluster[NODE]])
         self._notes.add("Pods on nodes that are not in the copy", "left out", *map(key_of, orphans))

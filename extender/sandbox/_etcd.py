@@ -8,7 +8,8 @@ cannot decode makes its whole resource unreadable.
 import http.client
 import os
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -29,54 +30,68 @@ class Etcd:
         self._directory = directory
 
     def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
-        self._commit(_put(key, value) for key, value in entries)
+        self._commit({"success": [_put(key, value)]} for key, value in entries)
+
+    def put_unwatched(self, entries: Iterable[tuple[str, bytes]]) -> None:
+        """Much faster, but only for a resource that no client watches yet.
+
+        Many objects get one resourceVersion, so a watch that resumed from it would skip the rest.
+        """
+        self._commit({"success": batch} for batch in _batches(entries))
 
     def replace(self, entries: Iterable[tuple[str, bytes, str]]) -> None:
         """Put each value only if its object still has the resourceVersion given with it."""
         self._commit(
             {
-                "requestTxn": {
-                    "compare": [{"key": _key(key), "target": "MOD", "modRevision": version}],
-                    "success": [_put(key, value)],
-                }
+                "compare": [{"key": _key(key), "target": "MOD", "modRevision": version}],
+                "success": [_put(key, value)],
             }
             for key, value, version in entries
         )
 
     def delete(self, keys: Iterable[str]) -> None:
-        self._commit({"requestDeleteRange": {"key": _key(key)}} for key in keys)
+        self._commit({"success": [{"requestDeleteRange": {"key": _key(key)}}]} for key in keys)
 
-    def _commit(self, operations: Iterable[dict[str, Any]]) -> None:
-        batch: list[msgspec.Raw] = []
-        size = 0
-        for operation in operations:
-            encoded = msgspec.json.encode(operation)  # bytes become base64, as etcd wants them
-            if batch and (len(batch) == _BATCH_OPERATIONS or size + len(encoded) > _BATCH_BYTES):
-                self._post(batch)
-                batch, size = [], 0
-            batch.append(msgspec.Raw(encoded))
-            size += len(encoded)
-        if batch:
-            self._post(batch)
-
-    def _post(self, batch: list[msgspec.Raw]) -> None:
-        connection = http.client.HTTPConnection("localhost")
-        directory = os.open(self._directory, os.O_PATH)
+    def _commit(self, transactions: Iterable[dict[str, Any]]) -> None:
         try:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(120)
-            # A socket's path has at most 108 bytes, which TMPDIR alone may take.
-            connection.sock.connect(f"/proc/self/fd/{directory}/{_SOCKET}")
-            connection.request("POST", "/v3/kv/txn", msgspec.json.encode({"success": batch}))
-            response = connection.getresponse()
-            answer = response.read()
+            with closing(_Connection(self._directory)) as connection:
+                for transaction in transactions:
+                    # Bytes are encoded as base64, which is what etcd wants.
+                    connection.request("POST", "/v3/kv/txn", msgspec.json.encode(transaction))
+                    response = connection.getresponse()
+                    answer = response.read().decode(errors="replace").strip()
+                    if response.status != 200:
+                        raise SandboxError(f"cannot write to etcd: {answer}")
         except (OSError, http.client.HTTPException) as error:
             raise SandboxError(f"cannot write to etcd: {error}") from error
+
+
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, directory: Path) -> None:
+        super().__init__("localhost")
+        self._directory = directory
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(120)
+        directory = os.open(self._directory, os.O_PATH)
+        try:  # A socket's path has at most 108 bytes, which TMPDIR alone may take.
+            self.sock.connect(f"/proc/self/fd/{directory}/{_SOCKET}")
         finally:
-            connection.close()
             os.close(directory)
-        if response.status != 200:
-            raise SandboxError(f"cannot write to etcd: {answer.decode(errors='replace').strip()}")
+
+
+def _batches(entries: Iterable[tuple[str, bytes]]) -> Iterator[list[dict[str, Any]]]:
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for key, value in entries:
+        if batch and (len(batch) == _BATCH_OPERATIONS or size + len(value) > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(_put(key, value))
+        size += len(value)
+    if batch:
+        yield batch
 
 
 def _key(key: str) -> bytes:

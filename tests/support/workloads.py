@@ -98,7 +98,7 @@ def run_simulate(*arguments):
 
 def answer_of(*arguments):
     result = run_simulate(*arguments, "-o", "json")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return json.loads(result.stdout)
 
 
