@@ -10,7 +10,6 @@ import click
 
 from extender._cli.check import _silence_logs
 from extender._cli.options import (
-    FILE,
     kubeconfig_option,
     output_option,
     plugin_option,
@@ -18,6 +17,7 @@ from extender._cli.options import (
 )
 from extender._cli.terminal import plural, print_json
 
+_INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _POLICY = click.Path(exists=True, allow_dash=True, path_type=Path)
 
 
@@ -30,16 +30,16 @@ class _PodsPending(click.ClickException):
 @click.option(
     "--snapshot",
     "snapshots",
-    type=FILE,
+    type=_INPUT,
     multiple=True,
     help="What kubectl get nodes,pods,... -A -o yaml printed. May be repeated.",
 )
 @click.option("--live", is_flag=True, help="Copy a running cluster instead. Only reads.")
 @kubeconfig_option
 @click.option(
-    "--add", type=FILE, multiple=True, help="Place the workloads in this file. May be repeated."
+    "--add", type=_INPUT, multiple=True, help="Place the workloads in this file. May be repeated."
 )
-@click.option("--fill", type=FILE, help="Find how many more pods of this workload fit.")
+@click.option("--fill", type=_INPUT, help="Find how many more pods of this workload fit.")
 @click.option(
     "--without-nodes",
     multiple=True,

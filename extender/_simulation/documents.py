@@ -53,12 +53,15 @@ def read_objects(path: Path, trim: Trim = lambda mapping: mapping) -> Iterator[M
 
 
 def _text(path: Path) -> str:
+    path = Path("/dev/stdin") if path == Path("-") else path
     too_large = ValueError(f"it is larger than {MAX_BYTES >> 30} GiB; split it by namespace")
     if path.stat().st_size > MAX_BYTES:
         raise too_large
     with path.open("rb") as file:
         if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:  # a pipe has no size
             raise too_large
+    if not data:
+        raise ValueError("it is empty")
     return data.decode(json.detect_encoding(data))
 
 

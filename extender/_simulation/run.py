@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import urllib3
+
 from extender._framework.policy import Policy
 from extender._manifests import SCHEDULER_NAME, Manifest
 from extender._server.scheduler_config import scheduler_config
@@ -56,6 +58,10 @@ def simulate(question: Question, candidate: Candidate, progress: Progress) -> Re
             return _Run(sandbox, question, candidate, progress).answer()
         except ApiError as error:
             raise SimulationError(f"the sandbox's API server: {message_of(error)}") from error
+        except urllib3.exceptions.HTTPError as error:
+            ended = ", ".join(each.name for each in sandbox.processes if not each.running)
+            cause = f"{ended} exited; is memory short?" if ended else error
+            raise SimulationError(f"the sandbox stopped answering: {cause}") from error
 
 
 class _Run:

@@ -63,12 +63,8 @@ class Snapshot:
     def read(cls, paths: Iterable[Path]) -> Self:
         snapshot = cls()
         for path in paths:
-            found = 0
             for manifest in read_objects(path, trim):
                 snapshot.add(manifest, str(path))
-                found += 1
-            if not found and not path.stat().st_size:
-                raise SimulationError(f"{path}: it is empty")
         if not snapshot.objects[kinds.NODE]:
             raise SimulationError(
                 "the snapshot has no nodes; make one with"

@@ -75,10 +75,7 @@ def read_workloads(paths: Sequence[Path], snapshot: Snapshot) -> list[Template]:
     """What comes with them, such as claims and priority classes, joins the snapshot."""
     templates: dict[Workload, Template] = {}
     for path in paths:
-        manifests = list(read_objects(path))
-        if not manifests:
-            raise SimulationError(f"{path}: it is empty")
-        for manifest in manifests:
+        for manifest in read_objects(path):
             kind = kind_of(manifest)
             if _is_workload(manifest, path):
                 if template := _template(manifest, path, snapshot):

@@ -113,6 +113,11 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     assert "larger than 1 GiB" in error_of("simulate", policy, "--snapshot", dump)
 
 
+def test_a_dash_is_standard_input(tmp_path):
+    policy = save_policy(tmp_path / "policy.yaml", [])
+    assert "cut off" in error_of("simulate", policy, "--snapshot", "-", stdin=YAML[:-40])
+
+
 @pytest.mark.parametrize("missing", ["rich", "cryptography"])
 def test_without_the_sandbox_it_says_what_to_install(missing, tmp_path):
     program = f"import sys; sys.modules[{missing!r}] = None; import extender.__main__"
