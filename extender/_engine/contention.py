@@ -26,21 +26,31 @@ def is_contended(engine: Engine, protected: Sequence[Options], rivals: Sequence[
     for pod, nodes in protected:
         others = [each for each in (*protected, *rivals) if each.pod.uid != pod.uid]
         for rule in engine.rules_for(pod):
-            places = [(o.pod, node) for o in others for node in _one_per_domain([rule], o.nodes)]
+            places = _threats(rule, Options(pod, nodes), others)
             if (trials := trials + len(places)) > _MAX_TRIALS:
                 return True
-            assumed = filter(None, (engine.assume(other, node) for other, node in places))
-            copies = [replace(each, uid=f"{each.uid}/{each.node_name}") for each in assumed]
-            alone = len(engine.accepted(pod, nodes, [rule]))
-            with engine.what_if(pods=copies):
-                if len(engine.accepted(pod, nodes, [rule])) < alone:
-                    return True
+            with engine.what_if(without=[each.pod.uid for each in others]):  # they may have holds
+                assumed = filter(None, (engine.assume(other, node) for other, node in places))
+                copies = [replace(each, uid=f"{each.uid}/{each.node_name}") for each in assumed]
+                alone = len(engine.accepted(pod, nodes, [rule]))
+                with engine.what_if(pods=copies):
+                    if len(engine.accepted(pod, nodes, [rule])) < alone:
+                        return True
     return False
 
 
 def is_one_place(engine: Engine, nodes: Sequence[str]) -> bool:
     """Whether no enforced rule tells these nodes apart."""
     return len(_one_per_domain([r for r in engine.rules if r.mode == "enforce"], nodes)) <= 1
+
+
+def _threats(rule: Rule, own: Options, others: Sequence[Options]) -> list[tuple[Pod, str]]:
+    places = [(each.pod, node) for each in others for node in _one_per_domain([rule], each.nodes)]
+    if rule.host.shape(own.pod) is None:  # it may look beyond its domains, having promised nothing
+        return places
+    domain_of = rule.host.domains.by_node.get
+    domains = set(map(domain_of, own.nodes))
+    return [(other, node) for other, node in places if domain_of(node) in domains]
 
 
 def _one_per_domain(rules: Sequence[Rule], nodes: Sequence[str]) -> list[str]:

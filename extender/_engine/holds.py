@@ -17,6 +17,16 @@ def holds_that_yield(cache: ClusterCache, pod: Pod, node_name: str) -> Iterator[
             yield uid
 
 
+def promised_victims(cache: ClusterCache, pod: Pod) -> list[str]:
+    """The UIDs of other preemptors' victims. Their holds stand for them, so they count twice."""
+    return [
+        victim.uid
+        for uid, hold in cache.holds.items()
+        if uid != pod.uid and not (hold.yields and pod.priority > hold.pod.priority)
+        for victim in hold.victims
+    ]
+
+
 def _yields(cache: ClusterCache, hold: Hold, pod: Pod, own: Hold | None, node_name: str) -> bool:
     if hold.yields and pod.priority > hold.pod.priority:
         return True

@@ -59,6 +59,7 @@ def may_evict(engine: Engine, pod: Pod, node_name: str, victim: Pod) -> bool:
     return (
         victim.priority < pod.priority
         and cache.is_bound(victim.uid)
+        and victim.node_name in cache.nodes
         and not victim.decode_error
         and not engine.exemption(victim)
         and not relies_on(pod, cache.nodes[node_name], victim, cache.nodes[victim.node_name])
@@ -86,14 +87,17 @@ def choose_victims(
         excess = allowances.beyond(running, charged)
         uids = {each.uid for each in excess}
         within = [each for each in running if each.uid not in uids]
-        victims = _reprieve(engine, pod, node_name, [*excess[::-1], *within[::-1], *leaving])
+        victims = indispensable(engine, pod, node_name, [*excess[::-1], *within[::-1], *leaving])
         if victims is not None and not allowances.beyond(victims, charged):
             return victims
     return None
 
 
-def _reprieve(engine: Engine, pod: Pod, node_name: str, pods: list[Pod]) -> list[Pod] | None:
-    """Take them all out, and put each back in turn if the candidate still passes."""
+def indispensable(engine: Engine, pod: Pod, node_name: str, pods: list[Pod]) -> list[Pod] | None:
+    """Take them all out, and put each back in turn if the candidate still passes.
+
+    Returns those that stay out, or None if it does not pass even without them all.
+    """
     victims = []
     with ExitStack() as spared:
         spared.enter_context(engine.what_if(without=[each.uid for each in pods]))

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from extender._clock import Clock
 from extender._engine.engine import Engine
+from extender._engine.holds import promised_victims
 from extender._engine.victims import Allowances, choose_victims, may_evict
 from extender._model.budget import Budget
 from extender._model.pod import Pod
 from extender._scheduling.budgets import BudgetReader
+from extender._scheduling.holds.evictions import is_leaving
 from extender._scheduling.holds.nominations import Nominations
 from extender._scheduling.waiting.queue import WaitingPods
 from extender._telemetry.logs import LogThrottle, log
@@ -38,14 +40,10 @@ class Preemption:
         self._lines = LogThrottle(interval=60)
 
     async def budgets_for(self, pod: Pod, proposed: Mapping[str, Victims]) -> list[Budget] | None:
-        """They are read only if more victims could help somewhere."""
-        for node, victims in proposed.items():
-            with self.engine.what_if(without=victims.uids):
-                if self._pool(pod, node, victims):
-                    break
-        else:
-            return None
-        return await self.budgets.read()
+        """They are read only if the proposed victims are not enough somewhere."""
+        with self.engine.what_if(without=promised_victims(self.engine.cache, pod)):
+            short = self._short(pod, proposed)
+        return await self.budgets.read() if short else None
 
     def review(
         self, pod: Pod, proposed: Mapping[str, Victims], budgets: list[Budget] | None
@@ -55,18 +53,11 @@ class Preemption:
             waiter and waiter.is_about_to_fit(self.clock.time())
         ):
             return {}  # room is on its way
-        allowances = Allowances(self.engine, budgets or (), self.nominations.doomed())
-        deadline = self.clock.monotonic() + _SEARCH_SECONDS
-        kept: dict[str, Victims] = {}
-        for node, victims in proposed.items():
-            with self.engine.what_if(without=victims.uids):
-                if self.engine.check(pod, node) is None:
-                    kept[node] = victims
-                    continue
-                in_time = not kept or self.clock.monotonic() < deadline
-                may_add = in_time and budgets is not None
-                if may_add and (enlarged := self._enlarge(pod, node, victims, allowances)):
-                    kept[node] = enlarged
+        with self.engine.what_if(without=promised_victims(self.engine.cache, pod)):
+            short = self._short(pod, proposed)
+            kept = {node: victims for node, victims in proposed.items() if node not in short}
+            if short and budgets is not None:
+                kept |= self._enlarged(pod, short, budgets, have_any=bool(kept))
         if kept:
             self.nominations.promise(pod.uid, {node: each.uids for node, each in kept.items()})
             if waiter:
@@ -78,6 +69,37 @@ class Preemption:
             nodes = f"{len(kept)} of {len(proposed)}"
             log.info("Reviewed preemption", pod=pod.key, nodes=nodes, addedVictimsOn=added or None)
         return kept
+
+    def _short(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
+        """The nodes that the rules would refuse even without their victims."""
+        short = {}
+        for node, victims in proposed.items():
+            with self.engine.what_if(without=victims.uids):
+                if self.engine.check(pod, node):
+                    short[node] = victims
+        return short
+
+    def _enlarged(
+        self, pod: Pod, short: Mapping[str, Victims], budgets: list[Budget], *, have_any: bool
+    ) -> dict[str, Victims]:
+        placed, now = self.engine.cache.placed, self.clock.time()
+        leaving = {
+            uid for uid, each in placed.items() if each.terminating and is_leaving(each, now)
+        }
+        with self.engine.what_if(without=leaving):
+            lasting = self._short(pod, short) if leaving else short
+        allowances = Allowances(self.engine, budgets, self.nominations.doomed())
+        deadline = self.clock.monotonic() + _SEARCH_SECONDS
+        enlarged: dict[str, Victims] = {}
+        for node, victims in short.items():
+            if (have_any or enlarged) and self.clock.monotonic() > deadline:
+                break
+            with self.engine.what_if(without=victims.uids):
+                more = self._enlarge(pod, node, victims, allowances)
+            # Where pods that are leaving anyway would do, no running one is added.
+            if more and (node in lasting or leaving.issuperset(set(more.uids) - set(victims.uids))):
+                enlarged[node] = more
+        return enlarged
 
     def _enlarge(
         self, pod: Pod, node: str, victims: Victims, budgets: Allowances

@@ -203,3 +203,18 @@ def test_without_the_right_it_says_so_and_goes_on(sandbox, api, proxy, enforce):
     )
     wait_for_bind(api, "unrelated")
     assert len(placements(api)) == 3
+
+
+def test_a_budget_that_frees_later_leads_to_a_new_offer_and_then_an_eviction(api, enforce):
+    running(api, *(broker(f"db-{n}", f"a{n}", labels={"app": "db"}) for n in (1, 2)))
+    budget(api, "db", {"app": "db"}, allowed=0)
+    extender = enforce(RULE)
+    api.create(urgent())
+    wait_for_note(extender, "urgent", "Nobody is evicted")
+    wait_until(lambda: extender.status()["waiting"][0]["ageSeconds"] > 5)
+
+    status = {"disruptionsAllowed": 1, "desiredHealthy": 1}
+    api.patch("PodDisruptionBudget", "db", {"status": status}, subresource="status")
+
+    wait_for_bind(api, "urgent")
+    assert len(placements(api)) == 2

@@ -1,18 +1,25 @@
 """The deadlines of holds, in virtual time, and the choice of victims."""
 
 import itertools
+import json
 import random
 
 import pytest
 from msgspec.structs import replace
 
+from extender._cache.placements import Hold
 from extender._engine.engine import Filtered
+from extender._engine.holds import promised_victims
 from extender._engine.victims import Allowances, choose_victims
+from extender._model.pod import EVICTING
 from extender._scheduling.attempts import Attempts
 from extender._scheduling.holds.claims import Pin
+from extender._scheduling.holds.evictions import deadline_for, encode_record
 from extender._scheduling.holds.keeper import HoldKeeper
+from extender._scheduling.preemption import Preemption, Victims
+from extender._scheduling.waiting.queue import WaitingPods
 from tests.support.clock import VirtualClock
-from tests.support.model import NOW, World, make_node, make_pod
+from tests.support.model import NOW, World, make_node, make_pod, make_policy
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}}
 MOUNT = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
@@ -139,3 +146,50 @@ def test_a_younger_hold_does_not_take_the_place_of_a_volume(scene):
     assert not scene.keeper.may_bind(rival, "a")
     assert scene.keeper.may_bind(db, "a")
     assert scene.engine.check(db, "a") is None
+
+
+def test_a_nominee_does_not_contend_with_its_own_hold(scene):
+    scene.engine.apply(make_policy([CAP | {"args": {"max": 2}}]))
+    db = make_pod("db", volumes=MOUNT)
+    urgent = make_pod("urgent", {"nominated_node": "a"}, volumes=MOUNT)
+    scene.add(db, urgent)
+    scene.after(0)
+
+    assert scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    assert scene.keeper.try_pass(urgent, scene.engine.filter(urgent, "a"))
+
+
+def test_a_forged_record_hides_no_victims_and_is_not_renewed(scene):
+    scene.engine.apply(make_policy([CAP | {"preempt": True}]))
+    ending = {"terminating": True, "deletion_deadline": NOW + 10**6}
+    scene.add(
+        make_pod("on-a", node="a"), make_pod("on-b", node="b"), make_pod("own", ending, node="b")
+    )
+    record = {"node": "a", "victims": ["on-a", "on-b", "own"], "deadline": "2999-01-01T00:00:00Z"}
+    scene.add(make_pod("forger", {"priority": 1}, annotations={EVICTING: json.dumps(record)}))
+
+    assert scene.after(0) == {"forger": "a"}
+    assert promised_victims(scene.cache, make_pod("peer", {"priority": 1})) == ["on-a"]
+    assert promised_victims(scene.cache, make_pod("urgent", {"priority": 2})) == []
+    assert scene.after(30) == {}
+
+
+def test_an_endless_grace_period_gives_a_deadline_that_can_be_written():
+    victim = make_pod("victim", node="a", terminationGracePeriodSeconds=999_999_999_999)
+    assert "2027-" in encode_record(Hold(victim, "eviction", deadline_for([victim], NOW)))
+
+
+@pytest.mark.parametrize(("nominated", "answer"), [(True, {"b": Victims(["v2"])}), (False, {})])
+def test_no_running_pod_is_added_where_one_that_is_leaving_would_do(scene, nominated, answer):
+    limit = {"max": 3 if nominated else 2, "topologyKey": "kubernetes.io/os"}
+    scene.engine.apply(make_policy([CAP | {"args": limit}]))
+    for name in "ab":
+        scene.cache.on_node(None, make_node(name, labels={"kubernetes.io/os": "linux"}))
+    ending = {"terminating": True, "deletion_deadline": NOW + 30}
+    scene.add(make_pod("v1", ending, node="a"), make_pod("v2", node="b"), make_pod("v3", node="b"))
+    scene.add(*[nominee("first")] * nominated)
+    scene.after(0)
+    waiting = WaitingPods(scene.engine, Attempts(scene.clock))
+    verb = Preemption(scene.engine, None, scene.keeper.nominations, waiting, scene.clock)
+
+    assert verb.review(make_pod("second", {"priority": 10}), {"b": Victims(["v2"])}, []) == answer

@@ -5,8 +5,11 @@ it tells us which. Until the claim shows the choice, the pod is undecided, and n
 place that it could need. From then on that one place is held.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+
+from cachetools import TTLCache
 
 from extender._cache.placements import Hold
 from extender._engine.contention import Options, is_contended, is_one_place
@@ -19,6 +22,7 @@ from extender._scheduling.holds.claims import ClaimWatch, Pin
 UNPROVEN_SECONDS = 10.0
 _PROVEN_SECONDS = 660.0  # kube-scheduler gives provisioning ten minutes, and then filters again
 _RETRY_SECONDS = 3.0
+_ROOMY = 200  # nodes that a volume allows; among so many, holding any one will do
 _UNSEEN_SECONDS = 5.0  # for which a pod may be missing from our watch, and not be gone
 
 
@@ -37,6 +41,8 @@ class Choices:
         self.undecided: dict[str, Options] = {}  # this and the next are keyed by UID
         self._choices: dict[str, _Choice] = {}
         self._engine, self._claims = engine, claims
+        # The nodes that match a volume's affinity, which the pods of a zone share.
+        self._allowed: TTLCache[Hashable, list[str]] = TTLCache(100, _RETRY_SECONDS, engine.now)
 
     def is_settling(self, pod: Pod) -> bool:
         """Whether scheduling the pod would tie it to a place that a rule could then refuse."""
@@ -99,7 +105,9 @@ class Choices:
             return current
         if choice.passed:
             possible = [n for n in choice.passed.nodes if n in nodes and pin.allows(nodes[n])]
-            if now < choice.since + UNPROVEN_SECONDS and not is_one_place(self._engine, possible):
+            is_open = now < choice.since + UNPROVEN_SECONDS
+            roomy = choice.shown and len(possible) > _ROOMY
+            if is_open and not roomy and not is_one_place(self._engine, possible):
                 self.undecided[pod.uid] = Options(pod, possible)
                 return None
             possible = list(self._engine.accepted(pod, possible) or possible)
@@ -113,9 +121,11 @@ class Choices:
 
     def _open_to(self, pod: Pod, pin: Pin) -> list[str]:
         """Anyone can annotate a claim, so it earns only a place that the pod could be given."""
-        nodes = self._engine.cache.nodes.values()
-        names = [node.name for node in nodes if pin.allows(node) and suits(pod, node)]
-        return list(self._engine.accepted(pod, names))
+        nodes, terms = self._engine.cache.nodes, tuple(pin.terms)
+        if (names := [pin.node] if pin.node else self._allowed.get(terms)) is None:
+            names = self._allowed[terms] = [name for name in nodes if pin.allows(nodes[name])]
+        accepted = (nodes[name] for name in self._engine.accepted(pod, names))
+        return list(islice((n.name for n in accepted if pin.allows(n) and suits(pod, n)), 1))
 
 
 def _has_given_up(pod: Pod, choice: _Choice) -> bool:

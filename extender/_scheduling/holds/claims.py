@@ -8,6 +8,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 from extender._informer.informer import Informer
@@ -21,6 +22,7 @@ from extender._model.node import Node
 from extender._model.pod import Pod
 
 _DEVICE_VERSIONS = ("v1", "v1beta2", "v1beta1")
+_PROBE_PAUSE = 5.0
 
 
 @dataclass
@@ -128,14 +130,15 @@ class ClaimWatch:
             self.on_change(new.claim)
 
     async def _device_resource(self) -> Resource:
-        for version in _DEVICE_VERSIONS:
+        """The version that the cluster serves. Until one answers, pods go on without it."""
+        for version in cycle(_DEVICE_VERSIONS):
             resource = Resource(f"resource.k8s.io/{version}", "resourceclaims")
             try:
                 await self._client.list(resource, "", {"limit": 1})
+                break
             except ApiError as error:
-                if error.status == 404:
-                    continue
-            break
+                if error.status != 404 or version == _DEVICE_VERSIONS[-1]:
+                    await asyncio.sleep(_PROBE_PAUSE)
         return resource
 
     def _informer(

@@ -19,7 +19,7 @@ from extender._kube.errors import ApiError
 from extender._kube.resource import EVICTIONS
 from extender._model.pod import EVICTING, Pod
 from extender._scheduling.budgets import BudgetReader
-from extender._scheduling.holds.evictions import AFTER_GRACE, encode_record
+from extender._scheduling.holds.evictions import deadline_for, encode_record
 from extender._scheduling.holds.nominations import Nominations
 from extender._scheduling.journal import Journal
 from extender._scheduling.pods import PodClient
@@ -62,6 +62,8 @@ class Evictor:
         # Until when pods that are alike are not searched for again, and why.
         self._hopeless: TTLCache[int, tuple[float, str]] = TTLCache(10_000, 60, timer)
         self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # with why
+        # By UID: the node that a search has found for a pod whose offer was too old to act on.
+        self._chosen: TTLCache[str, str] = TTLCache(10_000, 30, timer)
         self._paused_at = 0.0
 
     async def run(self) -> None:
@@ -98,7 +100,7 @@ class Evictor:
         alike = hash((waiter.alike, wishes, pod.annotations.get(EVICTING)))
         started = self.clock.monotonic()
         retry_at, note = self._hopeless.get(alike, (0, None))
-        if started >= retry_at:
+        if started >= retry_at or self._chosen.get(pod.uid):
             try:
                 note = await self._make_room(waiter, pod)
                 searched = self.clock.monotonic() - started
@@ -111,43 +113,64 @@ class Evictor:
 
     async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
         """Returns why there is no point in it for now."""
+        chosen = self._chosen.get(pod.uid)
+        if chosen and not waiter.has_fresh_offer(self.clock.time()):
+            self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
+            return None
+        self._chosen.pop(pod.uid, None)
         if self.waker.find_room(waiter):
             return ""
-        planner, places = Planner(self.engine, pod, self._spared), []
-        for place in planner.places(self.waiting.nodes_for(waiter)):
+        nodes = self.waiting.nodes_for(waiter)
+        planner = Planner(self.engine, pod, self._spared)
+        best = await self._search(planner, [chosen] if chosen and chosen in nodes else nodes)
+        if isinstance(best, str):
+            return best
+        if not best.evictions:
+            return f"It waits for {_names(best.victims)}, which would make room by ending."
+        allowances = await self._allowances()
+        if not waiter.has_fresh_offer(self.clock.time()):
+            self._chosen[pod.uid] = best.node
+            return ""
+        # The search has paused, so only a plan that is made now, and held at once, can be trusted.
+        offered = best.node in self.waiting.nodes_for(waiter)
+        due = offered and self._is_due(waiter) and not self.waker.find_room(waiter)
+        plan = planner.plan(best.node, allowances) if due and allowances else None
+        if plan and plan.cost == best.cost:
+            await self._carry_out(pod, plan, planner)
+        return None
+
+    async def _search(self, planner: Planner, nodes: list[str]) -> Plan | str:
+        """The cheapest plan, or why there is none."""
+        places = []
+        for place in planner.places(nodes):
             await self._pause()
             places += [place] if place else []
-        if places and (budgets := await self.budgets.read()) is None:
+        if not places:
+            refusal = next(iter(self._spared.values()), None)
+            return f"An eviction was refused: {refusal}" if refusal else _NO_VICTIM
+        if (allowances := await self._allowances()) is None:
             return "Nobody is evicted for it, as the PodDisruptionBudgets cannot be read."
         best: Plan | None = None
         for least, node in sorted(places):
             if best is not None and best.cost[:2] <= (least, 1):
                 break
             await self._pause()
-            allowances = Allowances(self.engine, budgets or (), self.nominations.doomed())
             if (plan := planner.plan(node, allowances)) and (not best or plan.cost < best.cost):
                 best = plan
-        if best is None:
-            refusal = next(iter(self._spared.values()), None)
-            return f"An eviction was refused: {refusal}" if places == [] and refusal else _NO_VICTIM
-        if not best.evictions:
-            return f"It waits for {_names(best.victims)}, which would make room by ending."
-        if not waiter.has_fresh_offer(self.clock.time()):
-            self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
-            return ""
-        # The search has paused, so only a plan that is made now, and held at once, can be trusted.
-        due = self._is_due(waiter) and not self.waker.find_room(waiter)
-        if due and (plan := planner.plan(best.node, allowances)) and plan.cost == best.cost:
-            await self._carry_out(pod, plan, planner)
-        return None
+        return best or _NO_VICTIM
+
+    async def _allowances(self) -> Allowances | None:
+        budgets = await self.budgets.read()
+        return (
+            None if budgets is None else Allowances(self.engine, budgets, self.nominations.doomed())
+        )
 
     async def _carry_out(self, pod: Pod, plan: Plan, planner: Planner) -> None:
         cache, now = self.engine.cache, self.clock.time()
         with self.engine.what_if(without=[*planner.promised(), *(p.uid for p in plan.victims)]):
             if (assumed := self.engine.assume(pod, plan.node)) is None:
                 return
-        last = max(each.deletion_deadline or now + each.grace_seconds for each in plan.victims)
-        until = max(last, now) + AFTER_GRACE + len(plan.evictions) / _PER_SECOND
+        until = deadline_for(plan.victims, now) + len(plan.evictions) / _PER_SECOND
         hold = Hold(assumed, "eviction", until, tuple(plan.victims))
         cache.set_hold(pod.uid, hold)
         evicted: list[Pod] = []

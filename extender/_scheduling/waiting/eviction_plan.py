@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from extender._engine.engine import Engine
+from extender._engine.holds import promised_victims
 from extender._engine.rule import Rule
 from extender._engine.victims import Allowances, choose_victims, may_evict
 from extender._model.affinity import has_resources_for
 from extender._model.pod import Pod
-from extender._scheduling.holds.evictions import AFTER_GRACE, record_of
+from extender._scheduling.holds.evictions import is_leaving, record_of
 
 _MAX_POOL = 500
 
@@ -63,9 +64,7 @@ class Planner:
         return Plan(node, rules, victims) if victims else None
 
     def promised(self) -> list[str]:
-        """The victims of other preemptors, whose holds stand for them."""
-        holds = self._cache.holds.items()
-        return [each.uid for uid, hold in holds if uid != self._pod.uid for each in hold.victims]
+        return promised_victims(self._cache, self._pod)
 
     def _rules(self, name: str) -> list[Rule]:
         """Those that refuse the node, if all of them may evict and nothing else is in the way."""
@@ -100,5 +99,4 @@ class Planner:
         if other.deletion_deadline is None:
             return other.uid not in self._spared and may_evict(self._engine, self._pod, name, other)
         # One that is stuck is taken to stay, unless it is ours: nobody is evicted twice for a slot.
-        stuck = other.deletion_deadline + AFTER_GRACE < self._engine.now()
-        return other.uid != self._pod.uid and (not stuck or other.uid in self._earlier)
+        return is_leaving(other, self._engine.now()) or other.uid in self._earlier
