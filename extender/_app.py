@@ -172,7 +172,7 @@ class Extender:
             await stop.wait()
             log.info("Shutting down")
             self.binder.stop()
-            await self._clock.until(self.binder.is_settled, TIMEOUT + 2)
+            await self._clock.until(self._is_settled, TIMEOUT + 2)
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
@@ -181,6 +181,9 @@ class Extender:
                 await asyncio.wait_for(self.scale_up.withdraw(), 2)
         if isinstance(self.permit, BinderLease):
             await self.permit.resign()
+
+    def _is_settled(self) -> bool:
+        return self.binder.is_settled() and not self._holds.awaits_a_choice()
 
     def _is_binder(self) -> bool:
         return self.gate.is_open() and not self.permit.not_ready_reason()
@@ -207,7 +210,9 @@ class Extender:
         if unannounced:
             await outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
         self.view.relist()
+        self._claims.relist()
         self.plan.reread()
+        await self._clock.until(lambda: not self._claims.is_loading, self.settings.max_staleness)
         await self._clock.until(self.gate.is_open)
         self._holds.start_afresh()
 
@@ -222,7 +227,7 @@ class Extender:
             LeaseClient(self.client, *self.settings.binder_lease),
             take_over=self._take_over,
             inherit=self._inherit,
-            is_settled=lambda: self.binder.is_settled(),
+            is_settled=self._is_settled,
             announcements=self._announcements,
             clock=self._clock,
         )

@@ -29,6 +29,11 @@ class NotReadyError(Exception):
         super().__init__(f"{SIGNATURE} is not ready: waiting for {awaited}")
 
 
+class ShuttingDownError(NotReadyError):
+    def __init__(self) -> None:
+        Exception.__init__(self, f"{SIGNATURE} is shutting down")
+
+
 class Stall:
     """For how long something has been wrong, if kube-scheduler is calling and suffers from it."""
 

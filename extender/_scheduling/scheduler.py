@@ -42,6 +42,9 @@ class Scheduler:
         await self._pass_gate("filter", pod)
         self.permit.note_call()
         self.attempts.note_scheduler(pod)
+        if self.holds.is_settling(pod):
+            # Two kube-schedulers can be at work for a moment, and a volume cannot be taken back.
+            await self.binder.await_permit()
         self.holds.begin_attempt(pod)
         tried = self.attempts.note_return(pod.uid)
         result = self.engine.filter(pod, names, tried)

@@ -218,3 +218,19 @@ def test_a_budget_that_frees_later_leads_to_a_new_offer_and_then_an_eviction(api
 
     wait_for_bind(api, "urgent")
     assert len(placements(api)) == 2
+
+
+def test_nobody_is_evicted_for_room_that_a_lagging_watch_hides(api, proxy, enforce):
+    api.create_all([broker("gone", "a1", priorityClassName="mid"), broker("low", "a2")])
+    extender = enforce(RULE)
+
+    with proxy.hold(*EVICTION) as dry_run:
+        api.create(urgent())
+        wait_until(lambda: dry_run.hits)
+        lag = proxy.hold_events("pods")
+        api.delete("Pod", "gone")
+    with lag:
+        wait_for_note(extender, "urgent", "copy of the cluster is behind")
+
+    wait_for_bind(api, "urgent")
+    assert evictions(proxy) == []

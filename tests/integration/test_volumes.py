@@ -8,7 +8,9 @@ import pytest
 from extender.sandbox import node, pod, wait_until
 from tests.support import volumes
 from tests.support.commands import output_of, words
+from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import (
+    NOT_READY,
     ONE_PER_NODE,
     broker,
     per_zone,
@@ -181,3 +183,18 @@ def test_a_device_allocation_holds_its_place(sandbox, api, enforce):
             api.patch("ResourceClaim", each["metadata"]["name"], {"metadata": {"finalizers": []}})
         for kind in "ResourceClaim", "ResourceSlice", "DeviceClass":
             api.delete_all(kind)
+
+
+def test_only_the_binder_lets_a_pod_settle_its_volume(sandbox, api, proxy, room_token):
+    api.create(node("a"))
+    flags = TAKE_LEASE, "--sync-timeout=500ms"
+    options = {"policy": ONE_PER_NODE, "kubeconfig": proxy.kubeconfig(room_token)}
+    db, plain = api.create_all([stateful(api, "db"), broker("plain")])
+
+    with proxy.fail("*", "leases", 503):
+        extender = sandbox.start_extender(*flags, **options)
+        extender.wait_for_log('"Listed"', "persistentvolumeclaims")
+        wait_until(lambda: extender.filter(db, ["a"])["Error"] == NOT_READY + "the binder Lease")
+        assert extender.feasible(plain, ["a"]) == ["a"]
+
+    wait_until(lambda: extender.filter(db, ["a"]).get("NodeNames"))

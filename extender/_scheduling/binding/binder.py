@@ -3,6 +3,7 @@
 kube-scheduler filters the next pod before the last is bound, so only this second check holds a cap.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.binding.pre_bind import PreBind, PreBindError
 from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.binding.settler import Settler
-from extender._scheduling.gate import Gate, NotReadyError, Stall
+from extender._scheduling.gate import Gate, NotReadyError, ShuttingDownError, Stall
 from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.pods import PodClient
 from extender._scheduling.scale_down import ScaleDownProtection
@@ -39,9 +40,7 @@ class Binding(NamedTuple):
 
 
 class _BindError(Exception):
-    def __init__(
-        self, result: Literal["refused", "not_ready", "failed", "unknown"], cause: object
-    ) -> None:
+    def __init__(self, result: Literal["refused", "failed", "unknown"], cause: object) -> None:
         super().__init__(str(cause))
         self.result = result
 
@@ -167,24 +166,29 @@ class Binder:
             raise _BindError("failed", "the pod no longer exists")
         return pod
 
-    async def _await_turn(self, pod: Pod, node: str) -> None:
-        def ready() -> bool:
-            undoing = self._pre_bind.is_undoing(pod.uid)
-            return self._may_bind() and not undoing and self._holds.may_bind(pod, node)
-
-        if await self._clock.until(ready, self._sync_timeout):
-            return
+    async def await_permit(self, also: Callable[[], bool] = lambda: True) -> bool:
+        """Wait until we may bind, or raise NotReadyError. Returns whether `also` came true."""
+        if await self._clock.until(lambda: self._may_bind() and also(), self._sync_timeout):
+            return True
         if not self._gate.is_open():
             raise self._gate.error()
         if awaited := self._permit.not_ready_reason():
             raise NotReadyError(awaited)
+        return False
+
+    async def _await_turn(self, pod: Pod, node: str) -> None:
+        def is_clear() -> bool:
+            return not self._pre_bind.is_undoing(pod.uid) and self._holds.may_bind(pod, node)
+
+        if await self.await_permit(is_clear):
+            return
         if self._pre_bind.is_undoing(pod.uid):
             raise _BindError("failed", f"{SIGNATURE} is still undoing an earlier bind")
         raise _BindError("refused", CONTENDED)
 
     def _may_bind(self) -> bool:
         if self._stopping:
-            raise _BindError("not_ready", f"{SIGNATURE} is shutting down")
+            raise ShuttingDownError
         if not self._gate.is_open():
             return False
         self._permit.note_call()

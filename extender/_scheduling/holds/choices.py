@@ -45,7 +45,6 @@ class Choices:
         self._allowed: TTLCache[Hashable, list[str]] = TTLCache(100, _RETRY_SECONDS, engine.now)
 
     def is_settling(self, pod: Pod) -> bool:
-        """Whether scheduling the pod would tie it to a place that a rule could then refuse."""
         return not self._claims.pin(pod).settled and bool(self._engine.rules_for(pod))
 
     def is_open(self, uid: str) -> bool:
@@ -53,6 +52,10 @@ class Choices:
         return bool(
             choice and choice.passed and self._engine.now() < choice.since + _UNSEEN_SECONDS
         )
+
+    def any_unshown(self) -> bool:
+        recent = self._engine.now() - UNPROVEN_SECONDS
+        return any(c.passed and not c.shown and c.since > recent for c in self._choices.values())
 
     def newest_unshown(self) -> float:
         unshown = (self._choices[uid] for uid in self.undecided if not self._choices[uid].shown)

@@ -84,13 +84,22 @@ class HoldKeeper:
         self._choices.note_return(pod.uid)
         await self._clock.until(shown, _LOADING_PATIENCE)
 
+    def is_settling(self, pod: Pod) -> bool:
+        """Whether scheduling the pod would tie it to a place that a rule could then refuse."""
+        has_claims = pod.spec.claims or pod.spec.resource_claims
+        return bool(has_claims) and self._choices.is_settling(pod)
+
+    def awaits_a_choice(self) -> bool:
+        """Whether a pod has passed whose place a successor could not know of yet."""
+        return self._choices.any_unshown()
+
     def begin_attempt(self, pod: Pod) -> None:
         self._cache.end_hold(pod.uid, "shortlist")
         self.refresh()
 
     def try_pass(self, pod: Pod, result: Filtered) -> bool:
         """Note that these nodes go back to kube-scheduler. False if the pod must wait instead."""
-        if (pod.spec.claims or pod.spec.resource_claims) and self._choices.is_settling(pod):
+        if self.is_settling(pod):
             if not self._choices.try_pass(pod, result.feasible):
                 return False
             self._cache.set_hold(pod.uid, self._current(pod, "eviction"))

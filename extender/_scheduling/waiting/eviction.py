@@ -32,7 +32,7 @@ from extender._telemetry.logs import log
 _INTERVAL = 0.5
 _PER_SECOND = 5
 _TIME_SLICE = 0.01
-_RETRY_SECONDS, _SPARED_SECONDS = 2.0, 15.0
+_RETRY_SECONDS, _WATCH_SECONDS, _SPARED_SECONDS = 2.0, 5.0, 15.0
 _NO_VICTIM = "Nobody is evicted for it: no pod of lower priority may go and would make room."
 
 
@@ -118,7 +118,7 @@ class Evictor:
             self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
             return None
         self._chosen.pop(pod.uid, None)
-        if self.waker.find_room(waiter):
+        if self._may_fit(waiter):
             return ""
         nodes = self.waiting.nodes_for(waiter)
         planner = Planner(self.engine, pod, self._spared)
@@ -133,11 +133,16 @@ class Evictor:
             return ""
         # The search has paused, so only a plan that is made now, and held at once, can be trusted.
         offered = best.node in self.waiting.nodes_for(waiter)
-        due = offered and self._is_due(waiter) and not self.waker.find_room(waiter)
+        due = offered and self._is_due(waiter) and not self._may_fit(waiter)
         plan = planner.plan(best.node, allowances) if due and allowances else None
         if plan and plan.cost == best.cost:
-            await self._carry_out(pod, plan, planner)
+            await self._carry_out(waiter, pod, plan, planner)
         return None
+
+    def _may_fit(self, waiter: Waiter) -> bool:
+        """Whether it has room, or will have if a bind that is under way fails."""
+        with self.engine.what_if(without=list(self.engine.cache.reservations)):
+            return self.waker.find_room(waiter) is not None
 
     async def _search(self, planner: Planner, nodes: list[str]) -> Plan | str:
         """The cheapest plan, or why there is none."""
@@ -165,7 +170,7 @@ class Evictor:
             None if budgets is None else Allowances(self.engine, budgets, self.nominations.doomed())
         )
 
-    async def _carry_out(self, pod: Pod, plan: Plan, planner: Planner) -> None:
+    async def _carry_out(self, waiter: Waiter, pod: Pod, plan: Plan, planner: Planner) -> None:
         cache, now = self.engine.cache, self.clock.time()
         with self.engine.what_if(without=[*planner.promised(), *(p.uid for p in plan.victims)]):
             if (assumed := self.engine.assume(pod, plan.node)) is None:
@@ -178,10 +183,13 @@ class Evictor:
         try:
             for victim in plan.evictions:
                 await self._evict(victim, dry_run=True)
-            await self._annotate(pod, encode_record(hold))
+            await self._annotate(pod, record := encode_record(hold))
             annotated = True
+            # Once the watch shows that write, it has shown every pod that left before it.
+            if not await self.clock.until(lambda: self._is_recorded(pod, record), _WATCH_SECONDS):
+                raise _RefusedError("the extender's copy of the cluster is behind")
             for victim in plan.evictions:
-                if not self._is_needed(pod, hold, victim, planner):
+                if self._may_fit(waiter) or not self._is_needed(pod, hold, victim, planner):
                     raise _RefusedError("the cluster changed meanwhile")
                 await self._evict(victim, dry_run=False)
                 evicted.append(victim)
@@ -201,6 +209,10 @@ class Evictor:
             raise
         message = f"Evicted {_names(evicted)} to make room on {plan.node}"
         self.journal.event(pod, "Normal", "Preempting", message)
+
+    def _is_recorded(self, pod: Pod, record: str) -> bool:
+        current = self.engine.cache.pending.get(pod.uid)
+        return current is None or current.annotations.get(EVICTING) == record
 
     def _is_needed(self, pod: Pod, hold: Hold, victim: Pod, planner: Planner) -> bool:
         engine, node = self.engine, hold.pod.node_name
