@@ -1,24 +1,15 @@
 import os
-import secrets
-from pathlib import Path
 
 import pytest
 
 from e2e.release import Release, forbidden_requests
-from e2e.tools import ROOT, kubectl, wait
+from e2e.tools import ARTIFACTS, ROOT, kubectl, new_namespace
 from e2e.workloads import Workloads
 
 
 def pytest_collection_modifyitems():
     if "E2E_KUBECONFIG" not in os.environ:
         raise pytest.UsageError("these tests need a cluster of their own: run `make e2e`")
-
-
-def new_namespace(prefix):
-    name = f"{prefix}-{secrets.token_hex(3)}"
-    kubectl("create", "namespace", name)
-    wait(lambda: kubectl("get", "serviceaccounts", "-n", name), "the default service account")
-    return name
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +42,7 @@ def release(installation, request):
         yield installation
     finally:
         logs = "".join(replica.all_logs() for replica in installation.replicas())
-        Path(os.environ["E2E_KUBECONFIG"]).with_name(f"{request.node.name}.log").write_text(logs)
+        (ARTIFACTS / f"{request.node.name}.log").write_text(logs)
     assert forbidden_requests(logs) == []
 
 

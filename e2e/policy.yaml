@@ -13,6 +13,11 @@ rules:
   plugin: GroupCap
   match: {podSelector: {matchLabels: {rule: two-in-all}}}
   args: {max: 2, groupBy: [group], topologyKey: kubernetes.io/os}
+- name: urgent-first
+  plugin: GroupCap
+  preempt: true
+  match: {podSelector: {matchLabels: {rule: urgent-first}}}
+  args: {max: 2, groupBy: [group], topologyKey: kubernetes.io/os}
 - name: scratch
   plugin: Scratch
   args: {maxGib: 100}

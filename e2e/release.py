@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from e2e.tools import ROOT, CommandError, get, helm, is_ready, kubectl, on_node, wait
 
 NAME = "kube-extender"
+CHART = ROOT / "manifests/chart"
 CONTAINERS = ("extender", "kube-scheduler")
 
 
@@ -49,12 +50,11 @@ class Release:
     def __init__(self, namespace):
         self.namespace = namespace
 
-    def install(self, *flags):
-        helm("install", NAME, ROOT / "manifests/chart", "-n", self.namespace, *flags)
+    def install(self, *flags, chart=CHART):
+        helm("install", NAME, chart, "-n", self.namespace, *flags)
 
     def upgrade(self, *flags):
-        chart = ROOT / "manifests/chart"
-        helm("upgrade", NAME, chart, "-n", self.namespace, "--reuse-values", *flags)
+        helm("upgrade", NAME, CHART, "-n", self.namespace, "--reuse-values", *flags)
 
     def uninstall(self):
         helm("uninstall", NAME, "-n", self.namespace, "--ignore-not-found")

@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 cluster=kube-extender-e2e
 artifacts=$PWD/artifacts/e2e
 export E2E_IMAGE=kube-extender:e2e E2E_KUBECONFIG=$artifacts/kubeconfig
+# The release that test_upgrade.py starts from.
+released=b5fc72f
 # kind writes its context here, and so leaves the user's own alone.
 export KUBECONFIG=$E2E_KUBECONFIG
 
@@ -36,7 +38,6 @@ create_cluster() {
     kind create cluster --name "$cluster" --config e2e/kind.yaml --retain --wait 5m \
       --image "${KIND_NODE_IMAGE:-kindest/node:v1.34.3}" && return
   done
-  touch "$artifacts/no-cluster"
   fail "kind could not create the cluster"
 }
 
@@ -48,6 +49,17 @@ docker info >/dev/null 2>&1 || fail "no Docker engine answers \`docker info\`"
 rm -rf "$artifacts"
 mkdir -p "$artifacts"
 docker build --tag "$E2E_IMAGE" ${PYTHON_IMAGE:+--build-arg "PYTHON_IMAGE=$PYTHON_IMAGE"} .
+images=("$E2E_IMAGE")
+if git cat-file -e "$released" 2>/dev/null; then
+  export E2E_RELEASED_IMAGE=kube-extender:released
+  git archive --prefix=released/ "$released" extender manifests/chart pyproject.toml README.md |
+    tar -x -C "$artifacts"
+  docker build --tag "$E2E_RELEASED_IMAGE" --build-arg "IMAGE=$E2E_IMAGE" \
+    --file e2e/released.Dockerfile "$artifacts/released"
+  images+=("$E2E_RELEASED_IMAGE")
+else
+  echo "e2e: THE UPGRADE WILL NOT BE TESTED: this clone lacks the commit $released" >&2
+fi
 
 trap finish EXIT
 if kind get clusters 2>/dev/null | grep -qx "$cluster"; then
@@ -55,6 +67,6 @@ if kind get clusters 2>/dev/null | grep -qx "$cluster"; then
 else
   create_cluster
 fi
-kind load docker-image --name "$cluster" "$E2E_IMAGE"
+kind load docker-image --name "$cluster" "${images[@]}"
 "${PYTHON:-.venv/bin/python}" -m pytest e2e --verbose --durations=0 --durations-min=5 \
   --timeout=900 "$@"

@@ -1,9 +1,16 @@
 """The chart places real pods under the policy, and says why when it does not."""
 
 import json
+import sys
 
-from e2e.tools import ROOT, create, get, kubectl, wait
-from e2e.workloads import name_of, node_of
+from e2e.tools import ARTIFACTS, ROOT, create, get, kubectl, run, wait
+from e2e.workloads import name_of, node_of, scheduling_message
+
+# As in docs/simulate.md.
+SNAPSHOT_KINDS = (
+    "nodes,pods,namespaces,priorityclasses,runtimeclasses,limitranges,pdb,pv,pvc,"
+    "storageclasses,csinodes,csidrivers,csistoragecapacities"
+)
 
 
 def test_deployment_runs_under_a_cap_and_the_refusal_is_explained(release, workloads):
@@ -27,6 +34,75 @@ def test_deployment_runs_under_a_cap_and_the_refusal_is_explained(release, workl
 
     workers = set(map(node_of, workloads.bound()))
     wait(lambda: all(refusing_nodes(r) == workers for r in release.replicas()), "both to agree")
+
+
+def test_urgent_pod_gets_room_under_a_cap_by_evicting_one_that_no_budget_protects(
+    release, workloads
+):
+    shop = workloads.namespace
+    protected, spare = (workloads.pod(name, rule="urgent-first") for name in ("protected", "spare"))
+    protected["metadata"]["labels"]["budget"] = "strict"
+    kubectl("create", "priorityclass", shop, "--value=1000")
+    kubectl("create", "pdb", "strict", "--selector=budget=strict", "--min-available=1", "-n", shop)
+    create(spare, protected)
+    workloads.settle(running=2)
+
+    create(workloads.pod("urgent", rule="urgent-first", priorityClassName=shop))
+
+    wait(lambda: "urgent" in map(name_of, workloads.bound()), "the urgent pod to be bound")
+    workloads.settle(running=2)
+    assert sorted(map(name_of, workloads.pods())) == ["protected", "urgent"]
+    wait(lambda: "urgent-first" in kubectl("events", "--for=pod/spare", "-n", shop), "the Event")
+
+
+def test_rule_goes_from_a_file_through_simulate_audit_and_enforce_and_back_out(
+    release, workloads, tmp_path
+):
+    """The steps of docs/rollout.md, with the file that it prints."""
+    file, name = ROOT / "examples/rules/brokers.yaml", "schedulingrule/brokers-per-node"
+    enforced, added = tmp_path / "enforced.yaml", tmp_path / "added.json"
+    enforced.write_text(file.read_text().replace("mode: audit", "mode: enforce"))
+    brokers = [workloads.pod(f"broker-{n}") for n in range(8)]
+    for each in brokers:
+        each["metadata"]["labels"]["role"] = "broker"
+
+    def apply(path):
+        kubectl("apply", "-f", path)
+        kubectl("wait", "--for=condition=Ready", name, "--timeout=2m")
+
+    def mode_in_force(replica):
+        rules = json.loads(replica.exec("extender", "status", "-o", "json"))["rules"]
+        return {rule["name"]: rule["mode"] for rule in rules}.get("brokers-per-node")
+
+    create(brokers[0])
+    workloads.settle(running=1)
+    snapshot = ARTIFACTS / "snapshot.yaml"
+    snapshot.write_text(kubectl("get", SNAPSHOT_KINDS, "-A", "-o", "yaml"))
+    added.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": brokers[1:]}))
+    simulate = sys.executable, "-m", "extender", "simulate", enforced, "--snapshot", snapshot
+    result = json.loads(run(*simulate, "--add", added, "-o", "json"))
+    assert (result["placed"], result["pending"]) == (3, 4)  # two on each of two workers
+
+    leader = release.leader()
+    try:
+        apply(file)
+        wait(lambda: mode_in_force(leader) == "audit", "the leader to follow")
+        create(*brokers[1:5])
+        workloads.settle(running=5)
+        assert "would have refused" in leader.exec("extender", "status").lower()
+
+        apply(enforced)
+        wait(lambda: mode_in_force(leader) == "enforce", "the leader to follow")
+        create(*brokers[5:])
+        wait(
+            lambda: any(
+                "rule brokers-per-node:" in scheduling_message(p) for p in workloads.pending()
+            ),
+            "a broker to be refused",
+        )
+    finally:
+        kubectl("delete", name, "--ignore-not-found")
+    workloads.settle(running=8)
 
 
 def test_status_reports_the_cluster_and_the_plan(release):

@@ -3,12 +3,14 @@
 import functools
 import json
 import os
+import secrets
 import subprocess
 from pathlib import Path
 
 from extender.sandbox import wait_until
 
 ROOT = Path(__file__).parent.parent
+ARTIFACTS = ROOT / "artifacts/e2e"
 
 # Generous, because all three nodes share one machine.
 wait = functools.partial(wait_until, timeout=240, interval=0.5)
@@ -43,6 +45,13 @@ def get(*args):
 def create(*objects):
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}
     kubectl("create", "--filename=-", stdin=json.dumps(listed))
+
+
+def new_namespace(prefix):
+    name = f"{prefix}-{secrets.token_hex(3)}"
+    kubectl("create", "namespace", name)
+    wait(lambda: kubectl("get", "serviceaccounts", "-n", name), "the default service account")
+    return name
 
 
 def condition(pod, kind):

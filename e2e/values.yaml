@@ -4,5 +4,9 @@ rbac:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+ruleObjects:
+  enabled: true
+preempt:
+  enabled: true
 namespaceRouting:
   enabled: true
