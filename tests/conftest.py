@@ -1,5 +1,6 @@
 """One real control plane serves the whole session, and is wiped after each test that uses it."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,9 @@ from tests.support.cluster import EXTENDER_RULES, ROOM_RULES, wipe
 from tests.support.replicas import REPLICA_RULES
 
 LOG_TAIL = 60
+
+# A shell's background job ignores SIGINT, and so would the commands that some tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
