@@ -193,3 +193,17 @@ def test_no_running_pod_is_added_where_one_that_is_leaving_would_do(scene, nomin
     verb = Preemption(scene.engine, None, scene.keeper.nominations, waiting, scene.clock)
 
     assert verb.review(make_pod("second", {"priority": 10}), {"b": Victims(["v2"])}, []) == answer
+
+
+def test_a_hold_outlasts_a_failed_bind_of_a_pod_that_the_watch_has_not_shown(scene):
+    db = make_pod("db", volumes=MOUNT)
+    scene.keeper.try_pass(db, scene.engine.filter(db, "a"))
+    scene.shown = Pin(node="a", settled=False, chosen_at=NOW)
+    scene.keeper.start_afresh()
+    assert scene.keeper.may_bind(db, "a")
+    scene.cache.release(scene.engine.admit(db, "a").reservation)
+
+    scene.keeper.start_afresh()  # which has every pod reviewed
+    assert scene.after(20) == {"db": "a"}
+    scene.keeper.start_afresh()
+    assert scene.after(100) == {}

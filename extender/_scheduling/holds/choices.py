@@ -23,7 +23,6 @@ UNPROVEN_SECONDS = 10.0
 _PROVEN_SECONDS = 660.0  # kube-scheduler gives provisioning ten minutes, and then filters again
 _RETRY_SECONDS = 3.0
 _ROOMY = 200  # nodes that a volume allows; among so many, holding any one will do
-_UNSEEN_SECONDS = 5.0  # for which a pod may be missing from our watch, and not be gone
 
 
 @dataclass
@@ -46,12 +45,6 @@ class Choices:
 
     def is_settling(self, pod: Pod) -> bool:
         return not self._claims.pin(pod).settled and bool(self._engine.rules_for(pod))
-
-    def is_open(self, uid: str) -> bool:
-        choice = self._choices.get(uid)
-        return bool(
-            choice and choice.passed and self._engine.now() < choice.since + _UNSEEN_SECONDS
-        )
 
     def any_unshown(self) -> bool:
         recent = self._engine.now() - UNPROVEN_SECONDS

@@ -19,6 +19,7 @@ from extender._telemetry.logs import log
 _INTERVAL = 0.5
 _PATIENCE = 0.5  # for a choice to show in the watch; it holds up kube-scheduler's one loop
 _LOADING_PATIENCE = 4.0
+_UNSEEN_SECONDS = 120.0  # for which a pod may be missing from a lagging watch, and not be gone
 
 
 class HoldKeeper:
@@ -30,6 +31,7 @@ class HoldKeeper:
         self._engine, self._cache, self._claims = engine, engine.cache, claims
         self._attempts, self._clock = attempts, clock
         self._followed: dict[str, Pod] = {}  # the pending pods that may be due one, by UID
+        self._unseen: dict[str, float] = {}  # since when only a filter has shown us these
         self._changed_pods: set[str] = set()
         self._changed_claims: set[str] = set()
         self._basis: object = None  # what the last review of all pods went by
@@ -103,6 +105,8 @@ class HoldKeeper:
             if not self._choices.try_pass(pod, result.feasible):
                 return False
             self._cache.set_hold(pod.uid, self._current(pod, "eviction"))
+            if pod.uid not in self._cache.pending:
+                self._unseen[pod.uid] = self._clock.time()
             self._review(self._followed.setdefault(pod.uid, pod))
         elif result.shortlist and len(result.feasible) == 1:
             self._cache.end_hold(pod.uid, "turn")
@@ -149,13 +153,14 @@ class HoldKeeper:
         elif pod.uid not in self._followed:
             return
         self._followed[pod.uid] = pod
+        self._unseen.pop(pod.uid, None)
         self._changed_pods.add(pod.uid)
 
     def _review(self, pod: Pod) -> None:
         cache, before = self._cache, self._cache.holds.get(pod.uid)
-        # One that only a filter has shown us is followed for as long as its choice is open.
-        unseen = pod.uid not in cache.pending and not self._choices.is_open(pod.uid)
-        if unseen or pod.terminating or cache.is_bound(pod.uid):
+        awaited = self._clock.time() - self._unseen.get(pod.uid, 0) < _UNSEEN_SECONDS
+        gone = pod.uid not in cache.pending and not awaited
+        if gone or pod.terminating or cache.is_bound(pod.uid):
             self._forget(pod.uid)
             return
         if pod.uid in cache.reservations:
@@ -179,6 +184,7 @@ class HoldKeeper:
 
     def _forget(self, uid: str) -> None:
         del self._followed[uid]
+        self._unseen.pop(uid, None)
         self._cache.set_hold(uid, None)
         for part in self._choices, self._evictions, self.nominations:
             part.forget(uid)
