@@ -191,7 +191,8 @@ class Soak:
 
         def settled():
             return (
-                all(replica.extender.ready for replica in self._replicas)
+                self._churn.is_at_rest()
+                and all(replica.extender.ready for replica in self._replicas)
                 and not any(self._check_replicas())
                 and self._recorder.is_complete()
                 and not checker.Cluster.after(self._recorder.history()).pending_with_room()

@@ -104,6 +104,13 @@ class Churn:
                 if quiet.is_set() or not self._change_a_pod():
                     time.sleep(0.05)
 
+    def is_at_rest(self):
+        """Whether no pod is still to be replaced or to come back."""
+        with self.lock.alone():
+            pods = self._recorder.current("Pod")
+            seen = {name: each.uid for name, each in pods.items() if not each.evicted}
+            return not self._absent_until and self._uids.items() <= seen.items()
+
     def churn_nodes(self, stop):
         while not stop.wait(_NODE_INTERVAL):
             with self.lock.shared():
