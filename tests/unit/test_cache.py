@@ -72,7 +72,7 @@ class NeedsRack(Plugin):
 def test_a_failed_hook_costs_only_its_own_rule_and_is_retried_at_the_next_update():
     rules = [{"name": "first", "plugin": "Counting"}, {"name": "racks", "plugin": "NeedsRack"}]
     world = World(rules, pods=[make_pod("p", node="a")], plugins=[Counting, NeedsRack])
-    counting, bare = world.engine.rules[0].host.plugin, make_node("a")
+    counting, bare = world.engine.rules[0].host.plugin, replace(make_node("a"), uid="u")
     world.cache.on_node(None, bare)
     world.cache.on_node(bare, replace(bare, resource_version="heartbeat"))
     assert (counting.known, world.cache.orphans) == ({"a", "p"}, {})
