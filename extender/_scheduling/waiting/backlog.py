@@ -42,7 +42,9 @@ class Backlog:
         touched_at = 0.0
         while True:
             await self._clock.sleep(_INTERVAL)
-            waiters, now = self._waiting.by_uid.values(), self._clock.time()
+            # Only those whose refusal kube-scheduler has recorded are in its queue.
+            waiters = [each for each in self._waiting.by_uid.values() if each.blames_us]
+            now = self._clock.time()
             if len(waiters) < _LONG or not may_write():
                 continue
             # Those that were last tried before the previous touch are on their way already.
