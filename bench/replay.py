@@ -77,9 +77,10 @@ class Replay(ThreadingHTTPServer):
 
 
 def _paginate(items):
+    """At a revision above every object's, or the extender would take storage to have gone back."""
     starts = range(0, len(items) or 1, PAGE)
     return [
-        b'{"metadata":{"resourceVersion":"1","continue":"%s"},"items":[%s]}'
+        b'{"metadata":{"resourceVersion":"9","continue":"%s"},"items":[%s]}'
         % (b"%d" % (n + 1) * (start != starts[-1]), b",".join(items[start : start + PAGE]))
         for n, start in enumerate(starts)
     ]
