@@ -19,9 +19,9 @@ class Journal:
         self._pod_events = LogThrottle(interval=60)
 
     def filtered(self, pod: Pod, result: Filtered) -> None:
-        for rule in by_rule(result.refused):
+        for rule in {refusal.rule for refusal in result.refused if refusal.rule}:
             metrics.REFUSALS.labels(rule, "enforce").inc()
-        for rule, nodes in by_rule(result.audited).items():
+        for rule, nodes in _by_rule(result.audited).items():
             metrics.REFUSALS.labels(rule, "audit").inc()
             if self._lines.should_log((pod.uid, rule)):
                 log.info(
@@ -37,7 +37,7 @@ class Journal:
             return
         figures = "; ".join(
             f"rule {rule}: {self._figures(pod, rule, nodes)}"
-            for rule, nodes in by_rule(result.refused).items()
+            for rule, nodes in _by_rule(result.refused).items()
         )
         log.info(
             "Refused pod",
@@ -70,7 +70,7 @@ class Journal:
         return f"{figures or nodes[node].text} on the best node, {node}"
 
 
-def by_rule(refused: Refused) -> dict[str, dict[str, Refusal]]:
+def _by_rule(refused: Refused) -> dict[str, dict[str, Refusal]]:
     """For each rule, its refusal of each node."""
     rules: dict[str, dict[str, Refusal]] = defaultdict(dict)
     for refusal, nodes in refused.items():
