@@ -13,15 +13,15 @@ from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.events import EventRecorder, Severity, Subject
-from extender._kube.leases import Announcement, LeaseClient
+from extender._kube.leases import Announcement, LeaseClient, Revisions
 from extender._model.node import Node
 from extender._plan.plan import Plan, SharedPlan
 from extender._scheduling.attempts import Attempts
 from extender._scheduling.audit import AuditTally
+from extender._scheduling.binding import takeover
 from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.lease import BinderLease, BindPermit
-from extender._scheduling.binding.takeover import inherit_bindings, outlast_predecessor
 from extender._scheduling.budgets import BudgetReader
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
@@ -173,6 +173,8 @@ class Extender:
             log.info("Shutting down")
             self.binder.stop()
             await self._clock.until(self._is_settled, TIMEOUT + 2)
+            # If the watch shows our last binds, a successor need not list.
+            await self._clock.until(lambda: not self.engine.cache.reservations, 0.5)
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
@@ -206,19 +208,24 @@ class Extender:
         severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"
         self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
 
-    async def _take_over(self, unannounced: bool) -> None:
+    def _last_changes(self) -> Revisions:
+        informers = [*self.view.informers, *self._claims.informers]
+        return takeover.last_changes(informers, self.engine.cache)
+
+    async def _take_over(self, unannounced: bool, seen: Revisions) -> None:
         if unannounced:
-            await outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
-        self.view.relist()
-        self._claims.relist()
+            await takeover.outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
         self.plan.reread()
+        await takeover.catch_up([*self.view.informers, *self._claims.informers], seen, self._clock)
         await self._clock.until(lambda: not self._claims.is_loading, self.settings.max_staleness)
         await self._clock.until(self.gate.is_open)
         self._holds.start_afresh()
 
     async def _inherit(self, announced: Sequence[Announcement]) -> None:
         cache, as_bound = self.engine.cache, self.engine.as_bound
-        await inherit_bindings(announced, cache, as_bound, self.binder.settler, self._clock)
+        await takeover.inherit_bindings(
+            announced, cache, as_bound, self.binder.settler, self._clock
+        )
 
     def _bind_permit(self) -> BindPermit:
         if self.settings.binder_lease is None:
@@ -228,6 +235,7 @@ class Extender:
             take_over=self._take_over,
             inherit=self._inherit,
             is_settled=self._is_settled,
+            revisions=self._last_changes,
             announcements=self._announcements,
             clock=self._clock,
         )

@@ -91,6 +91,17 @@ class Informer(Generic[T]):
                 return f"handler {registration.name} has {registration.backlog} objects to go"
         return None
 
+    def last_change(self) -> int:
+        """Its revision. Unlike a list's or a bookmark's, every watch of the source will reach it."""
+        if self._last_event:
+            return revision(self._last_event.event.resource_version)
+        return max((revision(each.resource_version) for each in self.store.values()), default=0)
+
+    def has_handled(self, change: int) -> bool:
+        """Whether the handlers have finished with every change up to this revision."""
+        idle = not any(each.backlog for each in self.registrations)
+        return idle and self._progress.delivered >= change and not self.not_ready_reason()
+
     def relist(self) -> None:
         """Distrust the view until a list that starts after this call has been handled."""
         self._gap = True

@@ -13,14 +13,14 @@ _MAX_MARKS = 256  # a watch that is further behind than these waits for a later 
 class Progress:
     def __init__(self, now: float) -> None:
         self.as_of = now  # every change made before this time has been delivered
+        self.delivered = 0  # and so has every change up to this revision
         self.highest = 0  # the latest revision that storage is known to have reached
-        self._delivered = 0
         self._marks: deque[tuple[float, int]] = deque(maxlen=_MAX_MARKS)
 
     def start_over(self, resource_version: str, as_of: float) -> None:
         """After a list, which may come from storage that has gone back."""
         self.as_of = as_of
-        self.highest = self._delivered = revision(resource_version)
+        self.highest = self.delivered = revision(resource_version)
         self._marks.clear()
 
     def vouch(self, as_of: float) -> None:
@@ -33,12 +33,12 @@ class Progress:
         self._pass_marks()
 
     def reach(self, resource_version: str) -> None:
-        self._delivered = revision(resource_version)
-        self.highest = max(self.highest, self._delivered)
+        self.delivered = revision(resource_version)
+        self.highest = max(self.highest, self.delivered)
         self._pass_marks()
 
     def _pass_marks(self) -> None:
-        while self._marks and self._marks[0][1] <= self._delivered:
+        while self._marks and self._marks[0][1] <= self.delivered:
             self.vouch(self._marks.popleft()[0])
 
 

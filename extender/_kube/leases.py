@@ -1,6 +1,6 @@
 """Reads and writes one Lease. Every write is a compare-and-swap, and loses with a 409."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -15,6 +15,9 @@ from extender._model.wire import DECODE_ERRORS, Wire
 _LAST_HOLDER = "kube-extender/last-holder"
 _WANTED_BY = "kube-extender/wanted-by"
 _BINDINGS = "kube-extender/bindings"
+_SEEN = "kube-extender/seen"
+
+Revisions = Mapping[str, int]  # by resource
 
 
 class Announcement(msgspec.Struct, array_like=True, frozen=True):
@@ -29,6 +32,11 @@ class Announcement(msgspec.Struct, array_like=True, frozen=True):
 class _Announced(msgspec.Struct):
     holder: str  # a release that announces nothing leaves its predecessor's list in place
     bindings: Sequence[Announcement]
+
+
+class _Seen(Wire):
+    renew_time: str | None  # so that it is void once any release of the extender has held the Lease
+    revisions: Revisions
 
 
 class _Spec(Wire, omit_defaults=True):
@@ -68,6 +76,15 @@ class Lease(Wire):
         except DECODE_ERRORS:
             return None
         return found.bindings if found.holder == self.holder else None
+
+    @property
+    def seen(self) -> Revisions:
+        """If it was released: the last changes that its holder saw, which include all its binds."""
+        try:
+            found = msgspec.json.decode(self.annotations.get(_SEEN, ""), type=_Seen)
+        except DECODE_ERRORS:
+            return {}
+        return found.revisions if self.renewal == ("", found.renew_time) else {}
 
     def follows(self, earlier: "Lease") -> bool:
         """False if it has been created again since, or etcd has been restored."""
@@ -113,6 +130,7 @@ class LeaseClient:
             spec.lease_transitions += (lease.holder or annotations.get(_LAST_HOLDER)) != identity
             annotations.pop(_WANTED_BY, None)
         annotations.pop(_BINDINGS, None)
+        annotations.pop(_SEEN, None)
         if announced is not None:
             annotations[_BINDINGS] = msgspec.json.encode(_Announced(identity, announced)).decode()
         return await self._write(lease, spec, annotations | {_LAST_HOLDER: identity})
@@ -120,9 +138,10 @@ class LeaseClient:
     async def ask(self, lease: Lease, identity: str) -> Lease:
         return await self._write(lease, lease.spec, lease.annotations | {_WANTED_BY: identity})
 
-    async def release(self, lease: Lease) -> Lease:
+    async def release(self, lease: Lease, seen: Revisions) -> Lease:
         spec = msgspec.structs.replace(lease.spec, holder_identity="")
-        return await self._write(lease, spec, lease.annotations)
+        note = msgspec.json.encode(_Seen(spec.renew_time, seen)).decode()
+        return await self._write(lease, spec, lease.annotations | {_SEEN: note})
 
     async def _write(self, lease: Lease, spec: _Spec, annotations: dict[str, str]) -> Lease:
         body = msgspec.to_builtins(Lease(lease.metadata | {"annotations": annotations}, spec))

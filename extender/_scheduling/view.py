@@ -50,10 +50,6 @@ class ClusterView:
             checks[0] = Check("nodes", f"registering, {len(self._cache.nodes)} so far")
         return checks
 
-    def relist(self) -> None:
-        for informer in self.informers:
-            informer.relist()
-
     async def run(self) -> None:
         await asyncio.gather(self._start_cache(), *(each.run() for each in self.informers))
 

@@ -28,6 +28,7 @@ from tests.support.scenes import (
 
 BINDING = ("create", "pods/binding")
 LEASE_DURATION = 10
+ZONE = "topology.kubernetes.io/zone"
 QUARANTINE = Path(__file__).with_name("fixtures") / "quarantine.py"
 
 
@@ -81,6 +82,46 @@ def test_standby_whose_watch_lags_never_adds_to_what_the_leader_bound(api, start
     assert standby.bind(second, "a").startswith(REFUSED)
 
     assert placements(api) == {"first": "a"}
+
+
+def test_clean_handover_lists_nothing_when_the_standby_has_kept_up(api, start):
+    leader, standby = start(), start()
+    first, second = api.create_all([broker("first"), broker("second")])
+    assert leader.bind(first, "a") is None
+    assert leader.stop() == 0
+    lists = len(standby.log_lines('"Listed"'))
+
+    assert standby.bind(second, "a").startswith(REFUSED)
+    assert standby.bind(second, "b") is None
+
+    assert len(standby.log_lines('"Listed"')) == lists
+
+
+def test_standby_lists_when_the_leaders_own_watch_missed_its_last_bind(api, start):
+    leader, standby = start(), start()
+    first, second = api.create_all([broker("first"), broker("second")])
+    for each in leader, standby:
+        each.proxy.hold_events("pods")
+    assert leader.bind(first, "a") is None
+    assert leader.stop() == 0
+
+    assert standby.bind(second, "a").startswith(REFUSED)
+
+
+def test_standby_that_missed_a_node_counts_the_pods_there_in_their_zone(api, replica):
+    one_per_zone = [{**ONE_PER_NODE[0], "args": {"max": 1, "topologyKey": ZONE}}]
+    api.create(node("a", zone="east"))
+    flags = TAKE_LEASE, "--sync-timeout=60s", "--max-staleness=1h"
+    leader, standby = (replica(*flags, policy=one_per_zone) for _ in range(2))
+    standby.proxy.hold_events("nodes")
+    api.create(node("new", zone="east"))
+    first, second = api.create_all([broker("first"), broker("second")])
+    wait_until(lambda: leader.bind(first, "new") is None)
+    assert leader.stop() == 0
+
+    assert standby.bind(second, "a").startswith(REFUSED)
+
+    assert standby.metric("extender_relists_total", resource="nodes") == 1
 
 
 def test_sigterm_releases_the_lease_only_once_its_binds_have_settled(api, start, pool):

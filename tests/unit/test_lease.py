@@ -20,6 +20,8 @@ class Storage:
     def __init__(self, clock):
         self.clock, self.lease = clock, None
         self.admission, self.writes = 0, 0
+        self.may_catch_up = asyncio.Event()
+        self.may_catch_up.set()
         self._versions = itertools.count(1)
 
     async def write(self, body, timeout):
@@ -48,6 +50,7 @@ class Replica:
             LeaseClient(self, "default", "binder"),
             take_over=self._take_over,
             is_settled=lambda: not self.reserved,
+            revisions=lambda: {"pods": 7},
             announcements=self.announcements,
             inherit=self._inherit,
             clock=self.clock,
@@ -100,8 +103,10 @@ class Replica:
                 self.lease.note_call()
             await self.clock.sleep(1)
 
-    async def _take_over(self, unannounced):
+    async def _take_over(self, unannounced, seen):
         self.takeovers.append(unannounced)
+        self.seen = seen
+        await self.storage.may_catch_up.wait()
         if self.takeover_failure:
             raise self.takeover_failure
 
@@ -275,3 +280,29 @@ async def test_holder_lists_again_when_its_own_lease_goes_back(start, storage, c
 
     assert (holder.binds, holder.takeovers) == (True, [False, False])
     assert holder.lease.term != term
+
+
+async def _stop(replica):
+    replica.die()
+    await replica.clock.advance(0)
+    await replica.lease.resign()
+
+
+async def test_a_released_lease_tells_the_successor_what_its_holder_had_seen(start):
+    await _stop(await start())
+    assert (await start()).seen == {"pods": 7}
+
+
+async def test_a_holder_that_never_caught_up_vouches_for_nothing(start, storage):
+    await _stop(await start())
+    storage.may_catch_up.clear()
+    await _stop(await start())
+    assert (await start()).seen == {}
+
+
+async def test_what_a_holder_had_seen_is_void_once_an_older_release_has_held_the_lease(
+    start, storage
+):
+    await _stop(await start())
+    storage.lease["spec"]["renewTime"] = "2030-01-01T00:00:00.000000Z"
+    assert (await start()).seen == {}

@@ -15,7 +15,7 @@ from typing import TypeVar
 from extender._clock import SYSTEM_CLOCK, Clock
 from extender._kube.client import ADMISSION_TIMEOUT, TIMEOUT
 from extender._kube.errors import ApiError
-from extender._kube.leases import Announcement, Lease, LeaseClient
+from extender._kube.leases import Announcement, Lease, LeaseClient, Revisions
 from extender._scheduling.binding.announcements import Announcements
 from extender._telemetry.logs import LogThrottle, log
 
@@ -70,19 +70,21 @@ class BinderLease(BindPermit):
         self,
         leases: LeaseClient,
         *,
-        take_over: Callable[[bool], Awaitable[None]],
+        take_over: Callable[[bool, Revisions], Awaitable[None]],
         inherit: Callable[[Sequence[Announcement]], Awaitable[None]],
         is_settled: Callable[[], bool],
+        revisions: Callable[[], Revisions],
         announcements: Announcements,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         """`take_over` brings the view up to date. It is told whether Bindings that nobody has
-        announced may be in flight. `inherit` then reserves room for those that were announced."""
+        announced may be in flight, and what the predecessor's `revisions` were at its release.
+        `inherit` then reserves room for the Bindings that were announced."""
         super().__init__()
         self.name = f"{leases.namespace}/{leases.name}"
         self._leases, self._clock = leases, clock
         self._take_over, self._inherit, self._is_settled = take_over, inherit, is_settled
-        self._announcements = announcements
+        self._announcements, self._revisions = announcements, revisions
         self._seen: Lease | None = None
         self._seen_at: float | None = None  # when its holder or renewal last changed
         self._just_held: Lease | None = None  # if the last call was our own write
@@ -141,7 +143,8 @@ class BinderLease(BindPermit):
                 interval = _RETRY if asking or self._announcements.waiting else _INTERVAL
                 await self._clock.wait(self._hurry, max(0, interval - pause))
         finally:
-            self._end_term()
+            self._valid_until = -math.inf
+            self._stop_binding()
 
     async def resign(self) -> None:
         """For the end of the process, once `run` has stopped."""
@@ -172,9 +175,7 @@ class BinderLease(BindPermit):
 
     async def _step(self) -> None:
         lease, self._just_held = self._just_held, None
-        if (
-            lease is None or not self._announcements.waiting
-        ):  # binds need not wait for a read as well
+        if lease is None or not self._announcements.waiting:  # binds do not wait for a read too
             self._observe(lease := await self._leases.read())
         if lease is not None and lease.holder == self.identity:
             busy = self._called_within(_IDLE) or self._announcements.waiting
@@ -225,7 +226,8 @@ class BinderLease(BindPermit):
         if self._valid_until == -math.inf:
             log.info("Acquired binder lease", lease=self.name, identity=self.identity)
         if self._term is None:  # someone else may have held it since we did
-            self._term, self._takeover = held.term, asyncio.create_task(self._catch_up())
+            seen = lease.seen if lease and not (self._unannounced or self._after_expiry) else {}
+            self._term, self._takeover = held.term, asyncio.create_task(self._catch_up(seen))
         self._valid_until, self._just_held = valid_until, held
 
     async def _timed(self, write: Awaitable[T]) -> T:
@@ -238,8 +240,8 @@ class BinderLease(BindPermit):
         finally:
             self._write_took = min(self._clock.monotonic() - started, ADMISSION_TIMEOUT)
 
-    async def _catch_up(self) -> None:
-        await self._take_over(self._unannounced)
+    async def _catch_up(self, seen: Revisions) -> None:
+        await self._take_over(self._unannounced, seen)
         await self._inherit(self._inherited)
         self._announcements.open(self._inherited)
         log.info("Caught up as binder", lease=self.name, afterExpiry=self._after_expiry)
@@ -256,12 +258,16 @@ class BinderLease(BindPermit):
         """Release it if nothing is in doubt. If not, it expires, and our successor takes care."""
         self._valid_until = self._called_at = -math.inf
         if self._is_settled() and not self._unannounced and not self._inherited:
-            self._observe(await self._timed(self._leases.release(lease)))
+            seen = self._revisions() if self._caught_up else {}
+            self._observe(await self._timed(self._leases.release(lease, seen)))
             log.info("Released binder lease", lease=self.name)
 
     def _end_term(self) -> None:
         self._term, self._caught_up = None, False
         self._terms_ended += 1
+        self._stop_binding()
+
+    def _stop_binding(self) -> None:
         if self._takeover is not None:
             self._takeover.cancel()
             self._takeover = None

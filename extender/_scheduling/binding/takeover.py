@@ -1,25 +1,49 @@
-"""Makes sure that no Binding of a predecessor that did not release the Lease can break a rule."""
+"""Makes sure that a new binder counts every Binding of its predecessors, stored or in flight."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from extender._cache.cluster import ClusterCache
 from extender._clock import SYSTEM_CLOCK, Clock
+from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
 from extender._kube.backoff import Backoff
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
-from extender._kube.leases import Announcement
+from extender._kube.leases import Announcement, Revisions
 from extender._kube.resource import PODS
 from extender._model.pod import Pod, decode_pod
 from extender._scheduling.binding.settler import Settler
 from extender._scheduling.pods import FENCE, PodClient
 from extender._telemetry.logs import log
 
+_WATCH_PATIENCE = 1.0
 _SETTLING = 8.0
 _FENCING = 35.0  # enough for a webhook with the longest timeout that Kubernetes allows
 _CONCURRENCY = 200
 _MAX_REJECTIONS = 5
+
+
+def last_changes(informers: Sequence[Informer[Any]], cache: ClusterCache) -> Revisions:
+    """What a successor must have seen, to know all that we know."""
+    if cache.reservations:  # our own watch has not shown these binds
+        return {}
+    return {each.name: each.last_change() for each in informers if not each.not_ready_reason()}
+
+
+async def catch_up(informers: Sequence[Informer[Any]], seen: Revisions, clock: Clock) -> None:
+    """List again whatever the watches cannot show to be as current as the predecessor had it."""
+
+    def behind() -> list[Informer[Any]]:
+        return [i for i in informers if i.name in seen and not i.has_handled(seen[i.name])]
+
+    for informer in informers:
+        if informer.name not in seen:
+            informer.relist()
+    await clock.until(lambda: not behind(), _WATCH_PATIENCE)
+    for informer in behind():
+        informer.relist()
 
 
 async def inherit_bindings(
@@ -31,7 +55,7 @@ async def inherit_bindings(
 ) -> None:
     """Count each Binding that can still commit as one of our own that is in doubt.
 
-    The cache must have been listed since the Lease was taken.
+    The cache must have caught up since the Lease was taken.
     """
     inherited = []
     for binding in announced:

@@ -59,10 +59,6 @@ class ClaimWatch:
             return True
         return any(each.not_ready_reason() and not each.error for each in self.informers)
 
-    def relist(self) -> None:
-        for informer in self.informers:
-            informer.relist()
-
     def want(self, pod: Pod) -> None:
         if pod.spec.claims:
             self._volumes_wanted.set()

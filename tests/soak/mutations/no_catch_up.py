@@ -8,7 +8,7 @@ class NoCatchUp(Plugin):
     """No rule names it, but a --plugin file must have one."""
 
 
-async def take_over(self, unannounced):
+async def take_over(self, unannounced, seen):
     pass
 
 
