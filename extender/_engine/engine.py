@@ -6,6 +6,7 @@ A candidate never counts against itself, whether it is bound, reserved or held.
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -50,6 +51,11 @@ class Filtered:
     shortlist: Sequence[str] = ()  # those of the feasible that a shortlist chose
 
 
+class Priorities(NamedTuple):
+    names: Sequence[str]
+    scores: Sequence[int]
+
+
 class Admitted(NamedTuple):
     reservation: Reservation
     allocation: Mapping[str, str]
@@ -85,6 +91,11 @@ class Engine:
         current = {rule.name: rule for rule in self.rules}
         self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
         self.cache.registry.replace_listeners([self._slots, *(rule.host for rule in self.rules)])
+
+    @property
+    def version(self) -> object:
+        """While it stays equal, nothing but the clock has changed any rule's verdicts."""
+        return self.rules, [rule.host.domains.latest for rule in self.rules]
 
     def exemption(self, pod: Pod) -> str | None:
         if pod.daemon:
@@ -147,14 +158,15 @@ class Engine:
 
     def scores(self, pod: Pod, names: Sequence[str]) -> list[int]:
         """From 0 to 10: the weighted mean of the rules' scores. An unknown node gets 0."""
-        rules, slots = self._scoring(pod), self._slots.of(names)
-        total = np.zeros(len(slots))
-        with self.as_candidate(pod):
-            for rule in rules:
-                total += rule.weight * rule.scores(pod, slots).round()
-        total[slots == 0] = 0
-        tenths: list[int] = _tenths(total.astype(np.int32), rules).tolist()
-        return tenths
+        scores: list[int] = self._scores(pod, names).tolist()
+        return scores
+
+    def priorities(self, pod: Pod, names: Sequence[str]) -> Priorities:
+        """The scores, with the lowest moved to 0 and left out, which ranks alike in fewer bytes."""
+        scores = self._scores(pod, names)
+        scores -= scores.min(initial=10)
+        preferred = scores.astype(np.bool_)
+        return Priorities(list(compress(names, preferred.tobytes())), scores[preferred].tolist())
 
     def best_figures(self, pod: Pod, rule: Rule, names: Sequence[str]) -> tuple[str, str | None]:
         """The node that the rule scores best, and the rule's figures there."""
@@ -251,7 +263,9 @@ class Engine:
 
     def as_candidate(self, pod: Pod, node_name: str = "") -> AbstractContextManager[None]:
         """The cluster as it counts against this pod, on the given node or in general."""
-        yielding = holds_that_yield(self.cache, pod, node_name) if self.cache.holds else ()
+        if not (self.cache.holds or self.cache.dead or pod.uid in self.cache.registry.pods):
+            return _UNCHANGED
+        yielding = holds_that_yield(self.cache, pod, node_name)
         dead = self.cache.dead.get(node_name, {})
         return self.what_if(
             without=[pod.uid, *yielding], pods=[p for p in dead.values() if p.uid != pod.uid]
@@ -336,6 +350,15 @@ class Engine:
                     return rule.failure
                 allocation |= part
         return allocation
+
+    def _scores(self, pod: Pod, names: Sequence[str]) -> NDArray[np.int32]:
+        rules, slots = self._scoring(pod), self._slots.of(names)
+        total = np.zeros(len(slots))
+        with self.as_candidate(pod):
+            for rule in rules:
+                total += rule.weight * np.rint(rule.scores(pod, slots))
+        total[slots == 0] = 0
+        return _tenths(total.astype(np.int32), rules)
 
     def _scoring(self, pod: Pod) -> list[Rule]:
         return [rule for rule in self.rules if rule.scores_nodes and rule.applies_to(pod)]

@@ -13,7 +13,7 @@ from extender._cache.listener import Listener
 from extender._engine.arrays.domains import Domains
 from extender._engine.arrays.slots import NodeSlots
 from extender._framework.feeds import build_with_feeds
-from extender._framework.plugin import Gauge, Handle, Plugin, overrides
+from extender._framework.plugin import Gauge, Handle, Plugin
 from extender._framework.policy import Match, RuleSpec
 from extender._model.node import Node
 from extender._model.pod import Pod
@@ -53,7 +53,6 @@ class PluginHost(Listener):
         self.on_failed_node: Callable[[Node, str], None] = lambda node, error: None
         self._match = spec.entry.match or Match()
         self._surroundings, self._cache = surroundings, surroundings.cache
-        self._can_expire = overrides(spec.plugin, "expires")
         self._excluded = set(filter(self._excludes, self._cache.namespaces))
         self._scopes: dict[str, Hashable] = {}  # by node: whose counts its pods are part of
         self._uncounted: dict[Hashable, set[str]] = {}  # by scope: the pods that the plugin missed
@@ -86,9 +85,11 @@ class PluginHost(Listener):
         if node.name in self.failed_nodes:
             return 0
         try:
-            if not math.isfinite(score := self.plugin.score(pod, node)):
+            if 0 <= (score := self.plugin.score(pod, node)) <= 100:
+                return float(score)
+            if not math.isfinite(score):
                 raise ValueError(f"score must return a number, not {score}")
-            return 0 if score < 0 else 100 if score > 100 else float(score)
+            return 0 if score < 0 else 100
         except BaseException as error:
             self.report("score", error, pod, node)
             return 0
@@ -122,11 +123,8 @@ class PluginHost(Listener):
             return None
 
     def expires(self, node: Node) -> float:
-        # Either is judged apart from its domain, whose changes it would miss.
-        if node.draining or node.name in self.failed_nodes:
-            return -math.inf
         try:
-            return float(self.plugin.expires(node)) if self._can_expire else math.inf
+            return float(self.plugin.expires(node))
         except BaseException as error:
             self.report("expires", error, node=node)
             return -math.inf

@@ -40,8 +40,10 @@ class Rule:
         self._surroundings, self._now = surroundings, surroundings.now
         self._max_wait = spec.entry.max_wait
         self._pace = min(self._max_wait or 0, _MAX_PACE)
-        self._objections = Memo(host.domains, self._code, host.expires, ungoverned=0)
-        self._scores = Memo(host.domains, self._score, host.expires, ungoverned=_UNGOVERNED)
+        self._score = self._preference if self.mode == "prefer" else host.score
+        expires = host.expires if overrides(spec.plugin, "expires") else None
+        self._objections = Memo(host.domains, self._code, expires, ungoverned=0)
+        self._scores = Memo(host.domains, self._score, expires, ungoverned=_UNGOVERNED)
         self._placements: dict[str, tuple[Hashable, float]] = {}  # by node: as of when, the latest
         self._durations = {
             point: metrics.PLUGIN_DURATION.labels(**host.labels, extension_point=point)
@@ -118,10 +120,8 @@ class Rule:
             self.by_code.append(Refusal(text, self.name))
         return self._codes[text]
 
-    def _score(self, pod: Pod, node: Node) -> float:
-        if self.mode == "prefer" and self.host.filter(pod, node):
-            return 0
-        return self.host.score(pod, node)
+    def _preference(self, pod: Pod, node: Node) -> float:
+        return 0 if self.host.filter(pod, node) else self.host.score(pod, node)
 
     def _may_admit_overdue(self, node: Node) -> bool:
         """Paces overdue pods. It is read off the cache, so it holds across restarts too."""

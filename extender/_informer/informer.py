@@ -92,7 +92,7 @@ class Informer(Generic[T]):
         return None
 
     def last_change(self) -> int:
-        """Its revision. Unlike a list's or a bookmark's, every watch of the source will reach it."""
+        """Its revision, which any watch will reach. A list's or a bookmark's it may not."""
         if self._last_event:
             return revision(self._last_event.event.resource_version)
         return max((revision(each.resource_version) for each in self.store.values()), default=0)

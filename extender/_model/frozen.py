@@ -12,10 +12,15 @@ H = TypeVar("H", bound=Hashable)
 class FrozenMap(dict[str, V]):
     """A hashable dict without mutators. It subclasses dict to keep look-ups at C speed."""
 
-    __slots__ = ()
+    __slots__ = ("_hash",)
+    _hash: int
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, V]]]:
         return type(self), (dict(self),)

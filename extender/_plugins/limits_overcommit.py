@@ -1,6 +1,6 @@
 """Limits may add up to only so many times a node's allocatable."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from fractions import Fraction
 from typing import Annotated, Literal
 
@@ -28,23 +28,24 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
         self._room: dict[str, dict[str, int]] = {}  # what is left below the ceiling
 
     def filter(self, pod: Pod, node: Node) -> str | None:
+        limits = self._limits(pod, node)
         for name, room in self._room[node.name].items():
             # A pod that adds nothing to a resource cannot be what overcommits it.
-            if (limit := self._limit(name, pod, node)) and limit > room:
+            if (limit := limits[name]) and limit > room:
                 return f"{name} limits would be overcommitted"
         return None
 
     def score(self, pod: Pod, node: Node) -> float:
-        room, least = self._room[node.name], 1.0
+        room, limits, least = self._room[node.name], self._limits(pod, node), 1.0
         for name, ceiling in self._ceilings[node.name].items():
-            if ceiling and (left := (room[name] - self._limit(name, pod, node)) / ceiling) < least:
+            if ceiling and (left := (room[name] - limits[name]) / ceiling) < least:
                 least = left
         return 100 * least
 
     def figures(self, pod: Pod, node: Node) -> str:
         return ", ".join(
             f"{name} limits {format_amount(name, ceiling - self._room[node.name][name])}"
-            f" + {format_amount(name, self._limit(name, pod, node))}"
+            f" + {format_amount(name, self._limits(pod, node)[name])}"
             f" of {format_amount(name, ceiling)}"
             for name, ceiling in self._ceilings[node.name].items()
         )
@@ -60,21 +61,26 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
         del self._room[node.name], self._ceilings[node.name]
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        room = self._room[node.name]
+        room, limits = self._room[node.name], self._limits(pod, node)
         for name in room:
-            room[name] -= self._limit(name, pod, node)
+            room[name] -= limits[name]
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        room = self._room[node.name]
+        room, limits = self._room[node.name], self._limits(pod, node)
         for name in room:
-            room[name] += self._limit(name, pod, node)
+            room[name] += limits[name]
 
     def shape(self, pod: Pod) -> Hashable:
         return pod.limits, pod.limits_or_requests, pod.limited
 
-    def _limit(self, resource: str, pod: Pod, node: Node) -> int:
+    def _limits(self, pod: Pod, node: Node) -> Mapping[str, int]:
         if self.args.missing_limit == "request":
-            return pod.limits_or_requests[resource]
-        if self.args.missing_limit == "node" and resource not in pod.limited:
-            return node.allocatable[resource] if resource in _UNBOUNDED else pod.limits[resource]
-        return pod.limits[resource]
+            return pod.limits_or_requests
+        if self.args.missing_limit == "zero":
+            return pod.limits
+        return {
+            name: node.allocatable[name]
+            if name in _UNBOUNDED and name not in pod.limited
+            else pod.limits[name]
+            for name in self.args.ratios
+        }

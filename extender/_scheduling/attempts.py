@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 from cachetools import TTLCache
 
 from extender._clock import Clock
 from extender._engine.arrays.slots import NodeSet
-from extender._model.bounded import size_of
 from extender._model.pod import Pod
 
 _MAX_SCHEDULERS, _MAX_NAME = 100, 253
 _MAX_PASSED_BYTES = 16 * 2**20
 _MAX_TRIED_NODES = 50_000
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode  # several times quicker than repr
 
 
 class Passed(NamedTuple):
@@ -40,7 +42,7 @@ class Attempts:
     def __init__(self, clock: Clock) -> None:
         self._schedulers: set[str] = set()
         self._passed: TTLCache[str, Passed] = TTLCache(
-            _MAX_PASSED_BYTES, 30, clock.monotonic, lambda each: min(size_of(each), 2**22)
+            _MAX_PASSED_BYTES, 30, clock.monotonic, _bytes_of
         )
         self._tries: TTLCache[str, _Tries] = TTLCache(
             _MAX_TRIED_NODES, 900, clock.monotonic, lambda each: min(len(each), _MAX_TRIED_NODES)
@@ -89,3 +91,7 @@ class Attempts:
 
     def _note_tries(self, uid: str, nodes: Sequence[str]) -> None:
         self._tries[uid] = _Tries(self._tries.get(uid, _Tries()).counts, nodes)
+
+
+def _bytes_of(passed: Passed) -> int:
+    return min(1000 + len(_encode(passed)), 2**22)

@@ -6,7 +6,8 @@ close: a process that wakes from a pause finds it closed at once.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+
+import msgspec
 
 from extender._clock import Clock
 from extender._model.duration import format_duration
@@ -17,7 +18,7 @@ _REPORT_INTERVAL = 3.0
 _RETRY_WINDOW = 20.0  # kube-scheduler retries a pod within 10s of an error
 
 
-class Check(NamedTuple):
+class Check(msgspec.Struct, gc=False):
     name: str
     not_ready_reason: str | None
 
@@ -69,13 +70,13 @@ class Gate:
         self._clock = clock
 
     def is_open(self) -> bool:
-        return not any(check.not_ready_reason for check in self.checks())
+        return not self._failing()
 
     def error(self) -> NotReadyError:
-        return NotReadyError(", ".join(name for name, reason in self.checks() if reason))
+        return NotReadyError(", ".join(check.name for check in self._failing()))
 
     def progress(self) -> str:
-        return "; ".join(f"{name} ({reason})" for name, reason in self.checks() if reason)
+        return "; ".join(f"{check.name} ({check.not_ready_reason})" for check in self._failing())
 
     async def wait(self, timeout: float) -> None:
         """Raises NotReadyError. Otherwise it is open until the caller next awaits."""
@@ -94,3 +95,6 @@ class Gate:
                 self.stall.end()
                 await self._clock.sleep(0.1)
             log.warning("Closed the gate", waitingFor=self.progress())
+
+    def _failing(self) -> list[Check]:
+        return [check for check in self.checks() if check.not_ready_reason]

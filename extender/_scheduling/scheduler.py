@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from extender._engine.engine import Engine, Filtered
+from extender._engine.engine import Engine, Filtered, Priorities
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED
 from extender._scheduling.attempts import Attempts, Passed
@@ -13,6 +13,7 @@ from extender._scheduling.gate import Gate
 from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal, summarize
 from extender._scheduling.preemption import Preemption, Victims
+from extender._scheduling.ranking import Ranking
 from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.turns import Turns
 from extender._telemetry.logs import LogThrottle, log
@@ -30,6 +31,7 @@ class Scheduler:
     waiting: WaitingPods
     holds: HoldKeeper
     turns: Turns
+    ranking: Ranking
     preemption: Preemption
     journal: Journal
     sync_timeout: float
@@ -57,6 +59,7 @@ class Scheduler:
             previous_bind.note_refusal()
         if result.feasible:
             previous_bind.expect_bind(pod.uid)
+            self.ranking.expect(pod, result.feasible)
             self._note_passed(pod, len(names), result)
         elif names:
             self.attempts.note_refused(pod.uid)
@@ -70,15 +73,11 @@ class Scheduler:
                 result.unresolvable = set(names) - {pod.nominated_node}
         return result
 
-    async def prioritize(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
-        """Scores with the lowest moved to 0 and left out, which ranks alike in fewer bytes."""
+    async def prioritize(self, pod: Pod, names: Sequence[str]) -> Priorities:
         await self._pass_gate("prioritize", pod)
-        scores = self.engine.scores(pod, names)
-        lowest, highest = min(scores, default=10), max(scores, default=0)
-        log.debug("Scored pod", pod=pod.key, nodes=len(names), lowest=lowest, highest=highest)
-        if lowest >= highest:
-            return {}
-        return {name: s - lowest for name, s in zip(names, scores, strict=True) if s > lowest}
+        priorities = self.ranking.priorities(pod, names)
+        log.debug("Scored pod", pod=pod.key, nodes=len(names), preferred=len(priorities.names))
+        return priorities
 
     async def bind(self, binding: Binding) -> str | None:
         """Returns the error, or None if the pod is bound to the node."""

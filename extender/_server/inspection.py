@@ -46,7 +46,7 @@ class InspectionRoutes:
         ready = not any(check.not_ready_reason for check in checks)
         if ready and "verbose" not in request.query:
             return web.Response(text="ok")
-        lines = [f"[-]{name} failed: {why}" if why else f"[+]{name} ok" for name, why in checks]
+        lines = list(map(_line, checks))
         lines.append(f"readyz check {'passed' if ready else 'failed'}\n")
         return web.Response(text="\n".join(lines), status=200 if ready else 503)
 
@@ -84,3 +84,8 @@ class InspectionRoutes:
         except ApiError as error:
             return failure(str(error), 503)
         return reply(msgspec.json.encode(explanation(extender, pod)))
+
+
+def _line(check: Check) -> str:
+    why = check.not_ready_reason
+    return f"[-]{check.name} failed: {why}" if why else f"[+]{check.name} ok"

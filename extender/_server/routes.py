@@ -54,10 +54,10 @@ class VerbRoutes:
         return protocol.encode_preemption(await self._scheduler.preempt(pod, victims))
 
     def _decode_candidates(self, body: bytes) -> protocol.Candidates:
-        """When every node has passed, prioritize is sent the very bytes that filter was."""
-        if self._last is not None and self._last[0] == body:
-            return self._last[1]
-        candidates = protocol.decode_candidates(body)
+        last_body, last = self._last or (b"", None)
+        if last and last_body == body:  # prioritize, when every node has passed its filter
+            return last
+        candidates = protocol.decode_candidates(body, last)
         self._last = (body, candidates) if len(body) <= _MAX_REMEMBERED else None
         return candidates
 

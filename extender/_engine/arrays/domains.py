@@ -1,7 +1,6 @@
 """Groups a rule's nodes into domains, and notes when each domain last changed."""
 
 from collections.abc import Hashable
-from itertools import count
 
 import numpy as np
 
@@ -17,18 +16,18 @@ class Domains:
         self.members: dict[int, dict[str, Node]] = {}
         self.samples: dict[int, Node] = {}  # any one node of each domain
         self.generations = np.zeros(1, np.int64)  # of each domain; no value comes twice
+        self.latest = 0  # the highest generation so far
+        self.apart: dict[str, Hashable] = {}  # by node: the key of the domain that it stands beside
         self._slots = slots
         self._by_slot = np.zeros(1, np.intp)
         self._numbering: Numbering[Hashable] = Numbering()
         self._keys: dict[int, Hashable] = {}
-        self._apart_from: dict[str, Hashable] = {}
-        self._serial = count(1)
         self._checkpoints: list[dict[int, int]] = []
 
     def enter(self, node: Node, key: Hashable, *, apart: bool) -> None:
         """A node that is `apart` gets verdicts of its own, but its pods still affect the rest."""
         if apart:
-            self._apart_from[node.name], key = key, object()
+            self.apart[node.name], key = key, object()
         domain = self.by_node[node.name] = self._numbering.add(key)
         self._keys[domain] = key
         self.members.setdefault(domain, {})[node.name] = self.samples[domain] = node
@@ -39,7 +38,7 @@ class Domains:
     def leave(self, node: Node) -> None:
         self.touch(node.name)
         domain = self.by_node.pop(node.name)
-        self._apart_from.pop(node.name, None)
+        self.apart.pop(node.name, None)
         self._covering_all_slots()[self._slots.by_name[node.name]] = 0
         del self.members[domain][node.name]
         if self.members[domain]:
@@ -53,11 +52,11 @@ class Domains:
 
     def touch(self, node_name: str) -> None:
         self._outdate(self.by_node[node_name])
-        if node_name in self._apart_from:
-            self._outdate(self._numbering.numbers.get(self._apart_from[node_name], 0))
+        if node_name in self.apart:
+            self._outdate(self._numbering.numbers.get(self.apart[node_name], 0))
 
     def touch_all(self) -> None:
-        self.generations[1:] = next(self._serial)
+        self.generations[1:] = self.latest = self.latest + 1
         self.abandon_checkpoints()
 
     def abandon_checkpoints(self) -> None:
@@ -76,8 +75,9 @@ class Domains:
         if domain:
             if self._checkpoints:
                 self._checkpoints[-1].setdefault(domain, self.generations.item(domain))
-            self.generations[domain] = next(self._serial)
+            self.generations[domain] = self.latest = self.latest + 1
 
     def _covering_all_slots(self) -> Indexes:
-        self._by_slot = grown(self._by_slot, len(self._slots.in_service))
+        if len(self._by_slot) < len(self._slots.in_service):
+            self._by_slot = grown(self._by_slot, len(self._slots.in_service))
         return self._by_slot

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from operator import attrgetter
 
 import numpy as np
-from cachetools import LRUCache
+from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from extender._engine.arrays.domains import Domains
@@ -36,14 +36,14 @@ class Memo:
         self,
         domains: Domains,
         verdict: Callable[[Pod, Node], float],
-        expires: Callable[[Node], float],
+        expires: Callable[[Node], float] | None,
         ungoverned: float,
     ) -> None:
         self._domains = domains
         self._verdict = verdict
         self._expires = expires
         self._ungoverned = ungoverned
-        self._tables: LRUCache[Hashable, _Table] = LRUCache(_MAX_BYTES, attrgetter("bytes"))
+        self._tables: FIFOCache[Hashable, _Table] = FIFOCache(_MAX_BYTES, attrgetter("bytes"))
 
     def look_up(self, pod: Pod, shape: Hashable | None, slots: Indexes, now: float) -> Values:
         table, domains = self._table(shape), self._domains.of(slots)
@@ -60,19 +60,28 @@ class Memo:
             self._refresh(table, pod, due)
         return table.values.take(domains)
 
-    def _refresh(self, table: _Table, pod: Pod, domains: Indexes) -> None:
-        nodes = list(map(self._domains.samples.get, domains.tolist()))
+    def _refresh(self, table: _Table, pod: Pod, due: Indexes) -> None:
+        nodes, verdict = list(map(self._domains.samples.get, due.tolist())), self._verdict
         # Expiry first: were the clock to pass it in between, the verdict would outlive it.
-        expiries = [self._expires(node) if node else math.inf for node in nodes]
-        table.expiries[domains] = expiries
-        table.first_expiry = min(table.first_expiry, *expiries)
-        table.values[domains] = [self._verdict(pod, node) if node else 0 for node in nodes]
-        table.generations[domains] = self._domains.generations[domains]
+        if self._expires or self._domains.apart or table.first_expiry < math.inf:
+            table.expiries[due] = expiries = list(map(self._expiry, nodes))
+            table.first_expiry = min(table.first_expiry, *expiries)
+        table.values[due] = [0 if node is None else verdict(pod, node) for node in nodes]
+        table.generations[due] = self._domains.generations[due]
+
+    def _expiry(self, node: Node | None) -> float:
+        if node is not None and node.name in self._domains.apart:
+            return -math.inf  # it would miss the changes in the rest of its domain
+        return self._expires(node) if node is not None and self._expires else math.inf
 
     def _table(self, shape: Hashable | None) -> _Table:
-        table, size = self._tables.get(shape), len(self._domains.generations)
-        if table is None or len(table.values) != size:
-            table = _Table(shape, size, self._ungoverned)
-            if shape is not None and table.bytes <= _MAX_BYTES:
-                self._tables[shape] = table
+        size = len(self._domains.generations)
+        try:
+            if len((table := self._tables[shape]).values) == size:
+                return table
+        except KeyError:
+            pass
+        table = _Table(shape, size, self._ungoverned)
+        if shape is not None and table.bytes <= _MAX_BYTES:
+            self._tables[shape] = table
         return table

@@ -1,6 +1,7 @@
 """The nodes of one request, narrowed down rule by rule."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,6 @@ class Offer:
     def __init__(self, table: NodeSlots, names: Sequence[str]) -> None:
         self._table, self._offered = table, names
         self.slots = table.of(names)  # of those that are left
-        self._positions = np.arange(len(names))
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -21,16 +21,24 @@ class Offer:
     def names(self) -> Sequence[str]:
         return self._offered if len(self) == len(self._offered) else self._named(self._positions)
 
+    @cached_property
+    def _positions(self) -> Indexes:
+        """Where those that are left stand in the request."""
+        return np.arange(len(self._offered))
+
     def out_of_service(self, also: Collection[str]) -> list[str]:
         """Those that are unknown or draining, or are among `also`."""
-        chosen = ~self._table.in_service.take(self.slots)
+        in_service = self._table.in_service.take(self.slots)
+        if not also and np.count_nonzero(in_service) == len(in_service):
+            return []
+        chosen = ~in_service
         if also:
             chosen |= self._among(also)
         return self._named(self._positions[chosen])
 
     def by_code(self, codes: Values) -> dict[int, list[str]]:
         """The nodes that have each code other than 0."""
-        if not codes.any():
+        if not np.count_nonzero(codes):
             return {}
         found = np.bincount(codes.astype(np.intp)).nonzero()[0].tolist()
         return {code: self._named(self._positions[codes == code]) for code in found if code}

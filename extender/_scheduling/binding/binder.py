@@ -78,8 +78,8 @@ class Binder:
         self._in_flight: set[str] = set()  # UIDs
         self._stopping = False
         self._failures = LogThrottle(interval=60)
-        for result in _RESULTS:  # a series must exist at 0 for rate() to see its first increase
-            metrics.BIND_ATTEMPTS.labels(result)
+        # A series must exist at 0 for rate() to see its first increase.
+        self._results = {result: metrics.BIND_ATTEMPTS.labels(result) for result in _RESULTS}
 
     def is_settled(self) -> bool:
         """Whether every Binding that we sent is known to be stored, or never to be."""
@@ -98,7 +98,7 @@ class Binder:
         except (_BindError, NotReadyError) as error:
             result = error.result if isinstance(error, _BindError) else "not_ready"
             self.previous_bind.note_bind(binding.uid)
-            metrics.BIND_ATTEMPTS.labels(result).inc()
+            self._results[result].inc()
             if result == "refused":
                 self.previous_bind.note_refusal()
                 log.info("Refused bind", pod=key, node=binding.node, reason=str(error))
@@ -106,7 +106,7 @@ class Binder:
                 log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
             return str(error)
         self._attempts.note_bound(binding.uid)
-        metrics.BIND_ATTEMPTS.labels("bound").inc()
+        self._results["bound"].inc()
         overridden = admitted.overridden if admitted else []
         despite = (f"{r.name} ({'maxWait' if r.mode == 'enforce' else r.mode})" for r in overridden)
         log.info(
