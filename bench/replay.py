@@ -1,7 +1,9 @@
-"""Stands in for the API server at 150,000 pods, with copies of what the real one returned."""
+"""Stands in for the API server at 150,000 pods, with copies of what the real one returned.
+
+Only Leases are passed on to the real one.
+"""
 
 import json
-import queue
 import threading
 import time
 import uuid
@@ -9,15 +11,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from bench import workload
+from extender.sandbox import ApiError
 
 NODES = 5000
 PAGE = 500
+LISTED_AT = 9  # above every listed object's, or storage would seem to have gone back
 
 
 class Recording:
     """One stored node per zone, and one running pod per shape."""
 
     def __init__(self, api):
+        self.api = api
         self._nodes = [self._blank(api.create(workload.worker(n))) for n in range(3)]
         self._pods, self._new_pods = [], []
         for shape in range(workload.SHAPES):
@@ -57,7 +62,7 @@ class Replay(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.recording, self.pods = recording, pods
         self.pages = {"nodes": _paginate([recording.node(n) for n in range(NODES)])}
-        self.events = queue.Queue()
+        self.events, self.changed = [], threading.Condition()  # of pods, each at the next revision
         self.set_version(1)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -65,8 +70,18 @@ class Replay(ThreadingHTTPServer):
         """Change every pod, which is the worst that a relist can find."""
         self.pages["pods"] = _paginate([self.recording.pod(n, version) for n in range(self.pods)])
 
+    @property
+    def revision(self):
+        return LISTED_AT + len(self.events)
+
+    def bind(self, index):
+        with self.changed:
+            self.send("ADDED", self.recording.pod(index, self.revision + 1, ready=False))
+
     def send(self, kind, stored):
-        self.events.put(b'{"type":"%s","object":%s}\n' % (kind.encode(), stored))
+        with self.changed:
+            self.events.append(b'{"type":"%s","object":%s}\n' % (kind.encode(), stored))
+            self.changed.notify_all()
 
     def handle_error(self, request, client_address):
         """The extender is killed at the end of each round, with its watches open."""
@@ -77,10 +92,9 @@ class Replay(ThreadingHTTPServer):
 
 
 def _paginate(items):
-    """At a revision above every object's, or the extender would take storage to have gone back."""
     starts = range(0, len(items) or 1, PAGE)
     return [
-        b'{"metadata":{"resourceVersion":"9","continue":"%s"},"items":[%s]}'
+        b'"continue":"%s"},"items":[%s]}'
         % (b"%d" % (n + 1) * (start != starts[-1]), b",".join(items[start : start + PAGE]))
         for n, start in enumerate(starts)
     ]
@@ -90,23 +104,51 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        url = urlsplit(self.path)
+        url, replay = urlsplit(self.path), self.server
         resource, query = url.path.rpartition("/")[2], parse_qs(url.query)
-        self.send_response(200)
-        self.end_headers()
-        if "watch" not in query:
-            pages = self.server.pages.get(resource) or _paginate([])
-            self.wfile.write(pages[int(query.get("continue", [0])[0])])
+        if "/leases" in url.path:
+            self._pass_on()
+        elif "watch" in query:
+            seconds, version = int(query["timeoutSeconds"][0]), int(query["resourceVersion"][0])
+            self._answer(200, b"")
+            self._watch(replay.events if resource == "pods" else [], version - LISTED_AT, seconds)
+        else:
+            listed = query.get("limit") != ["1"] and replay.pages.get(resource)
+            page = (listed or _paginate([]))[int(query.get("continue", [0])[0])]
+            self._answer(200, b'{"metadata":{"resourceVersion":"%d",%s' % (replay.revision, page))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "/leases" in self.path:
+            self._pass_on(body)
             return
-        events = self.server.events if resource == "pods" else queue.Queue()
-        deadline = time.monotonic() + int(query["timeoutSeconds"][0])
+        if body["kind"] == "Binding":
+            self.server.bind(int(body["metadata"]["name"].removeprefix("pod-")))
+        self._answer(201, b"{}")
+
+    do_PUT = do_POST
+
+    def _pass_on(self, body=None):
+        try:
+            stored = self.server.recording.api.request(self.command, self.path, body)
+            self._answer(200, json.dumps(stored).encode())
+        except ApiError as error:
+            self._answer(error.status, b"{}")
+
+    def _watch(self, events, sent, seconds):
+        deadline, changed = time.monotonic() + seconds, self.server.changed
         while (left := deadline - time.monotonic()) > 0:
-            try:
-                self.wfile.write(event := events.get(timeout=left))
-            except queue.Empty:
-                return
-            if event.startswith(b'{"type":"ERROR"'):
-                return
+            with changed:
+                if len(events) <= sent:
+                    changed.wait(left)
+            for event in events[sent:]:
+                self.wfile.write(event)
+                sent += 1
+
+    def _answer(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *args):
         pass

@@ -76,7 +76,7 @@ def _latencies(replay, ours, baseline):
         for label in shuffler.sample(list(connections), 2):
             for verb in VERBS:
                 samples[label.format(verb)].append(_call(connections[label], verb, body))
-        replay.send("ADDED", replay.recording.pod(index, 2, ready=False))
+        replay.bind(index)
     return {name: 1000 * statistics.median(samples[name][WARM_UP:]) for name in sorted(samples)}
 
 
