@@ -8,7 +8,7 @@ import pytest
 from extender.sandbox import node, pod, wait_until
 from tests.support import custom_resources
 from tests.support.cluster import EXTENDER_RULES
-from tests.support.scenes import ONE_PER_NODE, broker, candidate, wait_for_refusal
+from tests.support.scenes import ONE_PER_NODE, broker, candidate, until_woken, wait_for_refusal
 
 PLUGINS = '''
 import asyncio
@@ -139,12 +139,12 @@ def test_a_change_of_a_custom_resource_wakes_a_refused_pod(
     define()
     paths = {name: close(f"repair-{name}", name) for name in "abc"}
     extender = start(policy=[rule("Watching", group=group)])
-    sandbox.start_scheduler(extender)
+    scheduler = sandbox.start_scheduler(extender)
     api.create(pod("p"))
     wait_for_refusal(api, "p", "rule watching: closed")
-    api.request("DELETE", paths["b"])
+    with until_woken(scheduler, api, "p"):
+        api.request("DELETE", paths["b"])
     assert wait_until(lambda: api.node_of("p")) == "b"
-    extender.wait_for_log("Woke pod", "default/p")
     api.request("PATCH", paths["c"], {"node": "b"}, "application/merge-patch+json")
     wait_until(lambda: extender.feasible(candidate(), "abc") == ["c"])
 
@@ -215,13 +215,13 @@ def test_a_poll_that_hangs_is_abandoned_and_tried_again(start, proxy, tmp_path):
 def test_a_new_result_of_a_polled_feed_wakes_a_refused_pod(sandbox, api, start, tmp_path):
     (file := tmp_path / "closed").write_text("a b c")
     extender = start(policy=[rule("Polling", file=str(file))])
-    sandbox.start_scheduler(extender)
+    scheduler = sandbox.start_scheduler(extender)
     api.create(pod("p"))
     wait_for_refusal(api, "p", "rule polling: closed")
     (update := tmp_path / "update").write_text("a b")
-    update.replace(file)
+    with until_woken(scheduler, api, "p"):
+        update.replace(file)
     assert wait_until(lambda: api.node_of("p")) == "c"
-    extender.wait_for_log("Woke pod", "default/p")
 
 
 def test_feeds_stop_when_a_plan_drops_their_rules(api, start, proxy, define, group, tmp_path):

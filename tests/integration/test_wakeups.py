@@ -1,7 +1,6 @@
 """A refused pod is retried when room appears. kube-scheduler alone would wait five minutes."""
 
 import datetime
-import signal
 import time
 from contextlib import contextmanager
 
@@ -11,15 +10,11 @@ from tests.support.scenes import (
     broker,
     placements,
     priority_class,
+    until_woken,
     wait_for_refusal,
     wait_for_status,
+    was_woken,
 )
-
-WOKEN = "kube-extender/woken-at"
-
-
-def was_woken(api, name):
-    return WOKEN in api.get("Pod", name)["metadata"].get("annotations", {})
 
 
 def scheduled_at(api, name):
@@ -32,14 +27,17 @@ def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
     api.create(node("a"))
     args = {"max": 1, "maxStartupTime": "6s"}
     extender = serve(policy=[{"name": "gentle", "plugin": "StartupThrottle", "args": args}])
-    sandbox.start_scheduler(extender)
+    scheduler = sandbox.start_scheduler(extender)
     api.create(pod("never-ready"))
     wait_until(lambda: api.node_of("never-ready"))
 
     api.create(pod("waiting"))
+    wait_for_refusal(api, "waiting")
+
+    with until_woken(scheduler, api, "waiting"):
+        assert not api.node_of("waiting")
 
     assert wait_until(lambda: api.node_of("waiting")) == "a"
-    assert was_woken(api, "waiting")
     assert scheduled_at(api, "waiting") - scheduled_at(api, "never-ready") >= 6
 
 
@@ -62,11 +60,9 @@ def refused_from_an_old_view(sandbox, api, proxy, extender):
         api.set_finished("occupant")
         api.create(broker("waiting"))
         wait_for_refusal(api, "waiting")
-        # Paused, or a retry of its own could come first: 1.29 keeps retrying after each backoff.
-        scheduler.send_signal(signal.SIGSTOP)
-        yield lag
-    wait_until(lambda: was_woken(api, "waiting"))
-    scheduler.send_signal(signal.SIGCONT)
+        with until_woken(scheduler, api, "waiting"):
+            yield lag
+            lag.release()
 
 
 def test_room_that_only_the_extender_learns_of_late_wakes_the_pod(sandbox, api, proxy, serve):

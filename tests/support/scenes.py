@@ -1,7 +1,9 @@
 """The cast of the integration tests: brokers, of which a node may hold one."""
 
 import json
+import signal
 from collections import Counter
+from contextlib import contextmanager
 
 from extender.sandbox import pod, wait_until
 
@@ -69,6 +71,21 @@ def wait_for_refusal(api, name, text=REFUSED):
     """Wait until kube-scheduler has recorded this refusal in the pod's condition."""
     wait_until(lambda: text in api.scheduling_message(name), f"{name} to be refused with {text!r}")
     assert api.node_of(name) is None
+
+
+@contextmanager
+def until_woken(scheduler, api, name):
+    """Pause kube-scheduler until then, as before 1.33 a retry of its own could come first."""
+    scheduler.send_signal(signal.SIGSTOP)
+    try:
+        yield
+        wait_until(lambda: was_woken(api, name), f"{name} to be woken")
+    finally:
+        scheduler.send_signal(signal.SIGCONT)
+
+
+def was_woken(api, name):
+    return "kube-extender/woken-at" in api.get("Pod", name)["metadata"].get("annotations", {})
 
 
 def per_zone(limit, **fields):
