@@ -28,6 +28,7 @@ SETTINGS = {
         "all",
         [
             ("Ours", "Go"),
+            ("Ours, no scores", "Go"),
             ("Ours, ten nodes", "Go"),
             ("Ours, ten nodes", "Go, ten nodes"),
             ("Ours, ten nodes", "No extender"),
@@ -68,11 +69,11 @@ def _contenders(sandbox):
         process.wait_for_log("listening")
         return process, {"extender": f"http://{address}", "extender_config": _NO_BINDER}
 
-    def ours(*flags, **fields):
+    def ours(*flags, verbs=None, **fields):
         rules = workload.rules()
         rules[1] |= fields
         process = sandbox.start_extender(*flags, policy=rules)
-        return process, {"extender": process}
+        return process, {"extender": process, "extender_config": verbs}
 
     return {
         "No extender": lambda: (None, {}),
@@ -80,6 +81,7 @@ def _contenders(sandbox):
         "Go, ten nodes": lambda: go("-keep", "10"),
         "Ours": ours,
         "Ours with a Lease": lambda: ours(f"--binder-lease=default/binder-{next(_serial)}"),
+        "Ours, no scores": lambda: ours(verbs={"prioritizeVerb": ""}),
         "Ours, ten nodes": lambda: ours(shortlist=10),
     }
 

@@ -19,6 +19,9 @@ from extender._server import scheduler_config as config
     help="The extender's share in scoring: it adds up to 100 times this to a node's total.",
 )
 @click.option(
+    "--skip-scores", is_flag=True, help="Do not ask the extender for scores, which saves a call."
+)
+@click.option(
     "--url",
     type=http_url,
     metavar="URL",
@@ -33,7 +36,12 @@ from extender._server import scheduler_config as config
 @click.option("--policy", type=FILE, help="Add what kube-scheduler must ignore for this policy.")
 @plugin_option
 def scheduler_config(
-    weight: int, url: str, scheduler_name: str, policy: Path | None, plugins: tuple[str, ...]
+    weight: int,
+    skip_scores: bool,
+    url: str,
+    scheduler_name: str,
+    policy: Path | None,
+    plugins: tuple[str, ...],
 ) -> None:
     """Print a KubeSchedulerConfiguration that fits this extender."""
     unadvertised: set[str] = set()
@@ -43,6 +51,10 @@ def scheduler_config(
         for rule in policy_from(policy, registry_with(plugins)):
             unadvertised |= rule.plugin.unadvertised_resources
     configuration = config.scheduler_config(
-        url=url, weight=weight, scheduler_name=scheduler_name, unadvertised=unadvertised
+        url=url,
+        weight=weight,
+        scheduler_name=scheduler_name,
+        unadvertised=unadvertised,
+        skip_scores=skip_scores,
     )
     click.echo(yaml.safe_dump(configuration, sort_keys=False), nl=False)

@@ -14,6 +14,7 @@ def scheduler_config(
     weight: int = DEFAULT_WEIGHT,
     scheduler_name: str = DEFAULT_NAME,
     unadvertised: Collection[str] = (),
+    skip_scores: bool = False,
 ) -> dict[str, Any]:
     """`unadvertised` are resources that pods request from a plugin, and that no node lists."""
     profile: dict[str, Any] = {"schedulerName": scheduler_name}
@@ -39,7 +40,7 @@ def scheduler_config(
             {
                 "urlPrefix": url,
                 "filterVerb": "filter",
-                "prioritizeVerb": "prioritize",
+                "prioritizeVerb": "" if skip_scores else "prioritize",
                 "bindVerb": "bind",
                 "preemptVerb": "preempt",
                 "weight": weight,

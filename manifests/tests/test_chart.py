@@ -35,9 +35,11 @@ def policy_text(objects):
     return objects["ConfigMap", "kube-extender-policy"]["data"]["policy.yaml"]
 
 
-def test_scheduler_configuration_is_what_the_extender_prints(render):
-    config = configuration(render(schedulerName="batch", scheduler={"extenderWeight": 9}))
-    expected = scheduler_config(scheduler_name="batch", weight=9)
+@pytest.mark.parametrize("skip", [False, True])
+def test_scheduler_configuration_is_what_the_extender_prints(render, skip):
+    scheduler = {"extenderWeight": 9, "skipScores": skip}
+    config = configuration(render(schedulerName="batch", scheduler=scheduler))
+    expected = scheduler_config(scheduler_name="batch", weight=9, skip_scores=skip)
     del expected["leaderElection"]
     assert config.items() >= expected.items()
 

@@ -32,7 +32,7 @@ def test_room_made_by_the_clock_wakes_the_pod(sandbox, api, serve):
     wait_until(lambda: api.node_of("never-ready"))
 
     api.create(pod("waiting"))
-    wait_for_refusal(api, "waiting")
+    wait_for_refusal(api, "waiting", "too many pods are starting")
 
     with until_woken(scheduler, api, "waiting"):
         assert not api.node_of("waiting")

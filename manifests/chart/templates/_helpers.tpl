@@ -133,7 +133,7 @@ profiles:
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   filterVerb: filter
-  prioritizeVerb: prioritize
+  prioritizeVerb: {{ if .Values.scheduler.skipScores }}""{{ else }}prioritize{{ end }}
   bindVerb: bind
   preemptVerb: preempt
   weight: {{ .Values.scheduler.extenderWeight }}
