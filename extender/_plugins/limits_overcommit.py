@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -26,6 +27,7 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
         super().__init__(args)
         self._ceilings: dict[str, dict[str, int]] = {}  # by node and resource
         self._room: dict[str, dict[str, int]] = {}  # what is left below the ceiling
+        self._shared_ceilings = lru_cache(maxsize=64)(self._ceilings_for)  # by a pool's nodes
 
     def filter(self, pod: Pod, node: Node) -> str | None:
         limits = self._limits(pod, node)
@@ -51,10 +53,7 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
         )
 
     def node_added(self, node: Node) -> None:
-        self._ceilings[node.name] = {
-            name: int(Fraction(str(ratio)) * node.allocatable[name])
-            for name, ratio in self.args.ratios.items()
-        }
+        self._ceilings[node.name] = self._shared_ceilings(node.allocatable)  # type: ignore[arg-type]
         self._room[node.name] = dict(self._ceilings[node.name])
 
     def node_removed(self, node: Node) -> None:
@@ -72,6 +71,10 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
 
     def shape(self, pod: Pod) -> Hashable:
         return pod.limits, pod.limits_or_requests, pod.limited
+
+    def _ceilings_for(self, allocatable: Mapping[str, int]) -> dict[str, int]:
+        ratios = self.args.ratios.items()
+        return {name: int(Fraction(str(ratio)) * allocatable[name]) for name, ratio in ratios}
 
     def _limits(self, pod: Pod, node: Node) -> Mapping[str, int]:
         if self.args.missing_limit == "request":

@@ -17,7 +17,7 @@ D = TypeVar("D", bound=np.generic)
 Indexes = NDArray[np.intp]
 
 _MAX_UNKNOWN, _MAX_NAME = 100, 253
-_INDEXED = range(300, 50_000)  # fewer names are quicker without it, and more are no real cluster
+_INDEXED = range(750, 50_000)  # fewer names are quicker without it, and more are no real cluster
 
 
 def grown(array: NDArray[D], size: int) -> NDArray[D]:
