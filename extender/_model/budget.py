@@ -6,11 +6,7 @@ import msgspec
 
 from extender._model.pod import Pod
 from extender._model.selector import matches_selector
-from extender._model.wire import Identity, Wire
-
-
-class _Metadata(Identity):
-    generation: int = 0
+from extender._model.wire import IdentityWithGeneration, Wire
 
 
 class _Spec(Wire):
@@ -24,7 +20,7 @@ class _Status(Wire):
 
 
 class Budget(Wire):
-    metadata: _Metadata
+    metadata: IdentityWithGeneration
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 

@@ -2,24 +2,11 @@
 
 import msgspec
 
-from extender._model.wire import Identity, Wire
+from extender._model.wire import Identified
 
 
-class ConfigMap(Wire):
-    metadata: Identity
+class ConfigMap(Identified):
     data: dict[str, str] = {}
-
-    @property
-    def key(self) -> str:
-        return self.metadata.key
-
-    @property
-    def uid(self) -> str:
-        return self.metadata.uid
-
-    @property
-    def resource_version(self) -> str:
-        return self.metadata.resource_version
 
 
 def decode_config_map(data: bytes | msgspec.Raw) -> ConfigMap:

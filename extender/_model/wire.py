@@ -37,6 +37,10 @@ class Identity(Wire):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class IdentityWithGeneration(Identity):
+    generation: int = 0
+
+
 class ObjectMeta(Identity):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
@@ -50,11 +54,25 @@ class ObjectMeta(Identity):
         return share_map(self.annotations)
 
 
-class _Identified(Wire):
+class Identified(Wire):
+    """Any object, with what an informer reads of it."""
+
     metadata: Identity
 
+    @property
+    def key(self) -> str:
+        return self.metadata.key
 
-_identified = msgspec.json.Decoder(_Identified)
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def resource_version(self) -> str:
+        return self.metadata.resource_version
+
+
+_identified = msgspec.json.Decoder(Identified)
 
 
 def decode_identity(data: bytes | msgspec.Raw) -> Identity:

@@ -7,33 +7,20 @@ import yaml
 
 from extender._framework.policy import PolicyError, RuleSpec, parse_policy
 from extender._framework.registry import Registry
-from extender._model.wire import Identity, Wire
+from extender._model.wire import Identified, IdentityWithGeneration
 
 API_VERSION, KIND, PLURAL = "kube-extender.dev/v1", "SchedulingRule", "schedulingrules"
 MAX_RULES = 100  # in one plan, with those of the policy
 
 
-class _Metadata(Identity):
-    generation: int = 0
+class _Metadata(IdentityWithGeneration):
     creation_timestamp: str = ""
 
 
-class SchedulingRule(Wire):
+class SchedulingRule(Identified):
     metadata: _Metadata
     spec: Any = None
     status: dict[str, Any] = {}
-
-    @property
-    def key(self) -> str:
-        return self.metadata.name
-
-    @property
-    def uid(self) -> str:
-        return self.metadata.uid
-
-    @property
-    def resource_version(self) -> str:
-        return self.metadata.resource_version
 
 
 def decode_scheduling_rule(data: bytes | msgspec.Raw) -> SchedulingRule:
