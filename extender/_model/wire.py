@@ -11,7 +11,7 @@ DECODE_ERRORS = (ValueError, RecursionError)
 
 Quantities = dict[str, str | int | float | None]
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Wire(msgspec.Struct, rename="camel", gc=False):
@@ -50,7 +50,7 @@ class ObjectMeta(Identity):
 
     def shared_annotations(self) -> FrozenMap[str]:
         if self.annotations:
-            self.annotations.pop(_LAST_APPLIED, None)  # a second copy of the whole object
+            self.annotations.pop(LAST_APPLIED, None)  # a second copy of the whole object
         return share_map(self.annotations)
 
 

@@ -17,7 +17,13 @@ from extender._simulation.devices import attach_devices
 from extender._simulation.kinds import key_of
 from extender._simulation.snapshot import timestamp
 from extender._simulation.volumes import Volumes
-from extender._simulation.workloads import Template, Workload, controller_of, workload_of
+from extender._simulation.workloads import (
+    API_VERSIONS,
+    Template,
+    Workload,
+    controller_of,
+    workload_of,
+)
 
 _USUAL_SCHEDULERS = ("default-scheduler", SCHEDULER_NAME)
 _POD_NAME, _POD_INDEX = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
@@ -161,5 +167,5 @@ def _own(pod: Manifest, workload: Workload) -> None:
         labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
     elif kind != "ReplicaSet":
         labels["controller-revision-hash"] = revision
-    owner = {"apiVersion": "batch/v1" if kind == "Job" else "apps/v1", "kind": kind, "name": name}
+    owner = {"apiVersion": API_VERSIONS[kind], "kind": kind, "name": name}
     pod["metadata"]["ownerReferences"] = [owner | {"uid": str(uuid.uuid4()), "controller": True}]

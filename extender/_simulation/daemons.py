@@ -1,13 +1,14 @@
 """Which nodes get a DaemonSet's pod, and what its controller does to that pod."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from extender._manifests import Manifest
+from extender._model.affinity import REQUIRED
+from extender._model.selector import matches_expression
 from extender._model.taints import Taint, Toleration
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _TOLERATED = {
     "not-ready": "NoExecute",
     "unreachable": "NoExecute",
@@ -36,7 +37,7 @@ def daemon_specs(spec: Manifest, nodes: Iterable[Manifest]) -> Iterator[Manifest
 def pinned(spec: Manifest, node: str) -> Manifest:
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     affinity = spec.get("affinity", {}) | {
-        "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [term]}}
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}
     }
     return {k: v for k, v in spec.items() if k != "nodeName"} | {"affinity": affinity}
 
@@ -45,23 +46,11 @@ def _selects(spec: Manifest, node: Manifest) -> bool:
     name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
     if spec.get("nodeName", name) != name or spec.get("nodeSelector", {}).items() - labels.items():
         return False
-    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
+    fields = {"metadata.name": name}
     return not required or any(
         term
-        and all(_holds(each, labels) for each in term.get("matchExpressions", ()))
-        and all(_holds(each, {"metadata.name": name}) for each in term.get("matchFields", ()))
+        and all(matches_expression(each, labels) for each in term.get("matchExpressions", ()))
+        and all(matches_expression(each, fields) for each in term.get("matchFields", ()))
         for term in required["nodeSelectorTerms"]
     )
-
-
-def _holds(requirement: Manifest, labels: Mapping[str, str]) -> bool:
-    operator, values = requirement["operator"], requirement.get("values", ())
-    value = labels.get(requirement["key"])
-    if operator in ("Gt", "Lt"):
-        try:
-            difference = int(value or "") - int(values[0])
-        except ValueError:
-            return False
-        return difference > 0 if operator == "Gt" else difference < 0
-    found = value in values if operator in ("In", "NotIn") else value is not None
-    return found == (operator in ("In", "Exists"))

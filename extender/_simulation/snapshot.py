@@ -13,6 +13,7 @@ import msgspec
 from extender._manifests import Manifest
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
+from extender._model.wire import LAST_APPLIED
 from extender._scheduling.waiting.placeholder import LABEL as PLACEHOLDER_LABEL
 from extender._simulation import kinds
 from extender._simulation.documents import read_objects
@@ -29,7 +30,6 @@ _RUNTIME_FIELDS = (
     *("livenessProbe", "readinessProbe", "startupProbe"),
 )
 _RESIZE_FIELDS = ("name", "resources", "allocatedResources")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _SERVER_FIELDS = (
     *("resourceVersion", "selfLink", "managedFields", "finalizers"),
     "deletionGracePeriodSeconds",
@@ -45,8 +45,11 @@ class _Metadata(msgspec.Struct):
     annotations: dict[str, str | None] | None = None
 
 
-class _Object(msgspec.Struct):
+class _Named(msgspec.Struct):
     metadata: _Metadata
+
+
+class _Object(_Named):
     spec: dict[str, Any] | None = None
     status: dict[str, Any] | None = None
 
@@ -163,7 +166,7 @@ def _prepared(manifest: Manifest, kind: Kind | None) -> Manifest:
     if kind is None:
         return manifest
     annotations = metadata.get("annotations", {}).items()
-    metadata["annotations"] = {k: v for k, v in annotations if k not in (_LAST_APPLIED, NODE_LOCK)}
+    metadata["annotations"] = {k: v for k, v in annotations if k not in (LAST_APPLIED, NODE_LOCK)}
     namespace = metadata.pop("namespace", "default")
     if kind.namespaced:
         metadata["namespace"] = namespace
@@ -174,7 +177,3 @@ def _prepared(manifest: Manifest, kind: Kind | None) -> Manifest:
         metadata.pop("deletionTimestamp", None)
         manifest.pop("status", None)
     return manifest
-
-
-class _Named(msgspec.Struct):
-    metadata: _Metadata
