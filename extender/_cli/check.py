@@ -1,12 +1,11 @@
 """`extender check`."""
 
-import logging
 from pathlib import Path
 
 import click
 
 from extender._cli.options import duration, kubeconfig_option, output_option, plugin_option
-from extender._cli.terminal import plural, print_json
+from extender._cli.terminal import plural, print_json, silence_logs
 from extender._model.text import printable
 
 
@@ -47,7 +46,7 @@ def check(
 
     from extender._cli.loading import list_rule_objects, name_of, registry_with, rules_from
 
-    _silence_logs()
+    silence_logs()
     in_cluster = list_rule_objects(kubeconfig) if rule_objects else []
     policy = rules_from(paths, registry_with(plugins), in_cluster)
     if output == "text":
@@ -55,9 +54,8 @@ def check(
         click.echo(printable(f"{subject} is valid: {plural(len(policy), 'rule')}."))
     if not live:
         if output == "json":
-            entries = [spec.entry for spec in policy]
             fields = "name", "plugin", "mode", "weight"
-            print_json({"rules": [{f: getattr(entry, f) for f in fields} for entry in entries]})
+            print_json({"rules": [dict(zip(fields, rule.summary, strict=True)) for rule in policy]})
         return
 
     import msgspec
@@ -72,11 +70,3 @@ def check(
         print_json(msgspec.to_builtins(report))
     else:
         print_report(report)
-
-
-def _silence_logs() -> None:
-    """The report or the one error says it all, where a server would narrate."""
-    import structlog
-
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
-    logging.disable()

@@ -11,7 +11,7 @@ import msgspec
 
 from extender._cli.rule_files import RuleSet
 from extender._framework.document import MAX_BYTES
-from extender._framework.policy import Policy, PolicyError
+from extender._framework.policy import Policy, PolicyError, read_policy_file
 from extender._framework.registry import PluginError, Registry, load_plugins
 from extender._model.text import printable
 from extender._plan.scheduling_rule import KIND, policy_of
@@ -109,18 +109,10 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def _read(path: Path) -> bytes:
-    if path == _STDIN:
-        return sys.stdin.buffer.read(MAX_BYTES + 1)
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise PolicyError(f"it cannot be read: {error.strerror}") from error
+    return sys.stdin.buffer.read(MAX_BYTES + 1) if path == _STDIN else read_policy_file(path)
 
 
 def _describe(place: str, mistakes: Sequence[str]) -> str:
     if len(mistakes) == 1:
         return f"{printable(place)}: {mistakes[0]}"
-    return f"{printable(place)} has {len(mistakes)} mistakes:" + "".join(
-        f"\n  {m}" for m in mistakes
-    )
+    return "\n  ".join([f"{printable(place)} has {len(mistakes)} mistakes:", *mistakes])

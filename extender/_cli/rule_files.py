@@ -1,7 +1,7 @@
 """Collects a policy and SchedulingRules into the rules that a cluster would enforce."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -9,11 +9,11 @@ import yaml
 
 from extender._framework.args import Args
 from extender._framework.document import read_documents
-from extender._framework.policy import Policy, PolicyError, RuleSpec, parse_policy
+from extender._framework.policy import MAX_RULES, Policy, PolicyError, RuleSpec, parse_policy
 from extender._framework.registry import Registry
 from extender._framework.validation import find_mistakes
 from extender._model.text import printable
-from extender._plan.scheduling_rule import KIND, MAX_RULES, parse_rule
+from extender._plan.scheduling_rule import KIND, parse_rule
 from extender._plan.stored import POLICY_KEY
 
 _GROUP = "kube-extender."
@@ -116,9 +116,7 @@ def _is_manifest(document: object) -> bool:
     return kind == KIND or (kind != "SchedulingPolicy" and not ours)
 
 
-def _items(document: Any) -> Iterator[Any]:
+def _items(document: Any) -> list[Any]:
     """A List, as `kubectl get -o yaml` prints one, stands for its items."""
     is_list = _is_manifest(document) and document["kind"] in ("List", f"{KIND}List")
-    yield from (
-        document["items"] if is_list and isinstance(document.get("items"), list) else [document]
-    )
+    return items if is_list and isinstance(items := document.get("items"), list) else [document]

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import click
 
-from extender._cli.check import _silence_logs
 from extender._cli.options import (
     kubeconfig_option,
     output_option,
     plugin_option,
     require_sandbox,
 )
-from extender._cli.terminal import plural, print_json
+from extender._cli.terminal import plural, print_json, silence_logs
 
 _INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _POLICY = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -92,7 +91,7 @@ def simulate(
         from extender._simulation.snapshot import Snapshot
         from extender._simulation.workloads import read_filler, read_workloads
 
-        _silence_logs()
+        silence_logs()
         progress("Reading the cluster", 0, 0)
         registry = loading.registry_with(plugins)
         snapshot = None if live else Snapshot.read(snapshots)

@@ -1,6 +1,7 @@
 """Text for people. Every string is shown literally, so no name can carry markup or an escape."""
 
 import json
+import logging
 import os
 import shutil
 import sys
@@ -23,6 +24,14 @@ class Cell(NamedTuple):
 
 
 Row = Sequence[str | Cell]
+
+
+def silence_logs() -> None:
+    """The report or the one error says it all, where a server would narrate."""
+    import structlog
+
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    logging.disable()
 
 
 def plural(count: int, noun: str) -> str:

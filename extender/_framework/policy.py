@@ -27,7 +27,7 @@ rules:
 
 # A rule's name goes into reasons and metric labels.
 _NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$(?!\n)"
-_MAX_RULES = 100
+MAX_RULES = 100  # in one plan, SchedulingRules included
 
 Mode = Literal["enforce", "prefer", "audit"]
 
@@ -54,7 +54,7 @@ class RuleEntry(Args):
 class PolicyFile(Args):
     api_version: Literal["kube-extender/v1"]
     kind: Literal["SchedulingPolicy"]
-    rules: Annotated[list[RuleEntry], Meta(max_length=_MAX_RULES)]
+    rules: Annotated[list[RuleEntry], Meta(max_length=MAX_RULES)]
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,13 @@ class PolicyError(ValueError):
 
 
 def load_policy(path: Path, registry: Registry) -> Policy:
+    return parse_policy(read_policy_file(path), registry)
+
+
+def read_policy_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return parse_policy(file.read(MAX_BYTES + 1), registry)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise PolicyError(f"it cannot be read: {error.strerror}") from error
 
@@ -108,7 +112,7 @@ def _parse(text: str | bytes, registry: Registry) -> Policy:
     document, mistakes = read_document(text)
     mistakes += find_mistakes(document, PolicyFile)
     rules = document.get("rules") if isinstance(document, dict) else None
-    entries = dict(enumerate(rules[:_MAX_RULES])) if isinstance(rules, list) else {}
+    entries = dict(enumerate(rules[:MAX_RULES])) if isinstance(rules, list) else {}
     names: list[object] = []
     for index, entry in entries.items():
         if isinstance(entry, dict):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import msgspec
 
 from extender._clock import Clock
-from extender._framework.policy import PolicyError
+from extender._framework.policy import MAX_RULES, PolicyError
 from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
@@ -17,7 +17,6 @@ from extender._kube.resource import Resource
 from extender._plan.rule_status import Readiness, StatusWriter
 from extender._plan.scheduling_rule import (
     API_VERSION,
-    MAX_RULES,
     PLURAL,
     SchedulingRule,
     decode_scheduling_rule,

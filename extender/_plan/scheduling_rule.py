@@ -10,7 +10,6 @@ from extender._framework.registry import Registry
 from extender._model.wire import Identified, IdentityWithGeneration
 
 API_VERSION, KIND, PLURAL = "kube-extender.dev/v1", "SchedulingRule", "schedulingrules"
-MAX_RULES = 100  # in one plan, with those of the policy
 
 
 class _Metadata(IdentityWithGeneration):
