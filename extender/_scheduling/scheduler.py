@@ -52,7 +52,7 @@ class Scheduler:
         result = self.engine.filter(pod, names, tried)
         if result.feasible and self.turns.give_ahead_of(pod):
             result = self.engine.filter(pod, names, tried)
-        if result.feasible and not self.holds.try_pass(pod, result):
+        if result.feasible and not self.holds.try_keep_place(pod, result):
             result = Filtered(refused=result.refused | {CONTENDED: list(result.feasible)})
         self.journal.filtered(pod, result)
         if any(refusal.rule for refusal in result.refused):

@@ -87,7 +87,7 @@ def test_among_equal_nominees_the_older_wins(scene):
 def test_a_choice_that_never_shows_keeps_rivals_waiting_for_ten_seconds(scene):
     db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
     scene.add(db)
-    assert scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    assert scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
     scene.after(9)
     assert not scene.keeper.may_bind(rival, "a")
     scene.after(1)
@@ -96,7 +96,7 @@ def test_a_choice_that_never_shows_keeps_rivals_waiting_for_ten_seconds(scene):
 
 def test_a_choice_that_shows_is_held_until_kube_scheduler_would_have_given_up(scene):
     scene.add(db := make_pod("db", volumes=MOUNT))
-    scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
+    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
     scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
     assert scene.after(600) == {"db": "b"}
     assert scene.keeper.may_bind(make_pod("rival"), "a")
@@ -140,8 +140,8 @@ def test_victims_have_the_least_highest_priority_and_none_can_be_spared(seed):
 def test_a_younger_hold_does_not_take_the_place_of_a_volume(scene):
     db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
     scene.add(db, rival)
-    scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
-    scene.keeper.try_pass(rival, Filtered(["a"], shortlist=["a"]))
+    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    scene.keeper.try_keep_place(rival, Filtered(["a"], shortlist=["a"]))
 
     assert not scene.keeper.may_bind(rival, "a")
     assert scene.keeper.may_bind(db, "a")
@@ -155,8 +155,8 @@ def test_a_nominee_does_not_contend_with_its_own_hold(scene):
     scene.add(db, urgent)
     scene.after(0)
 
-    assert scene.keeper.try_pass(db, scene.engine.filter(db, "ab"))
-    assert scene.keeper.try_pass(urgent, scene.engine.filter(urgent, "a"))
+    assert scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    assert scene.keeper.try_keep_place(urgent, scene.engine.filter(urgent, "a"))
 
 
 def test_a_forged_record_hides_no_victims_and_is_not_renewed(scene):
@@ -197,7 +197,7 @@ def test_no_running_pod_is_added_where_one_that_is_leaving_would_do(scene, nomin
 
 def test_a_hold_outlasts_a_failed_bind_of_a_pod_that_the_watch_has_not_shown(scene):
     db = make_pod("db", volumes=MOUNT)
-    scene.keeper.try_pass(db, scene.engine.filter(db, "a"))
+    scene.keeper.try_keep_place(db, scene.engine.filter(db, "a"))
     scene.shown = Pin(node="a", settled=False, chosen_at=NOW)
     scene.keeper.start_afresh()
     assert scene.keeper.may_bind(db, "a")

@@ -71,8 +71,8 @@ class Choices:
     def is_endangered_by(self, pod: Pod, node: str) -> bool:
         return is_contended(self._engine, list(self.undecided.values()), [Options(pod, [node])])
 
-    def note_return(self, uid: str) -> None:
-        """Its attempt is over. A choice that it made stands, if the claim still shows it."""
+    def end_attempt(self, uid: str) -> None:
+        """At its bind or its next verb. A choice that it made stands, if the claim shows it."""
         self.undecided.pop(uid, None)
         if choice := self._choices.get(uid):
             choice.passed = None
@@ -109,13 +109,13 @@ class Choices:
             possible = list(self._engine.accepted(pod, possible) or possible)
         elif now >= choice.retry_at:
             choice.retry_at = now + _RETRY_SECONDS
-            possible = self._open_to(pod, pin)
+            possible = self._first_open_node(pod, pin)
         else:
             return None
         assumed = self._engine.assume(pod, possible[0]) if possible else None
         return Hold(assumed, "claim", until) if assumed else None
 
-    def _open_to(self, pod: Pod, pin: Pin) -> list[str]:
+    def _first_open_node(self, pod: Pod, pin: Pin) -> list[str]:
         """Anyone can annotate a claim, so it earns only a place that the pod could be given."""
         nodes, terms = self._engine.cache.nodes, tuple(pin.terms)
         if (names := [pin.node] if pin.node else self._allowed.get(terms)) is None:

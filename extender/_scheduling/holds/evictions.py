@@ -74,14 +74,17 @@ class InheritedEvictions:
         ends = [each.deletion_deadline for each in victims]
         if victims and all(ends):
             earned = max(earned, *(end + _AFTER_GRACE for end in ends if end))
-        if now >= earned or (hold := current or self._hold(pod, record.node, victims)) is None:
+        if (
+            now >= earned
+            or (hold := current or self._justified_hold(pod, record.node, victims)) is None
+        ):
             return None
         if hold.victims:
             self._deadlines[pod.uid] = earned
         hold.until = min(self._deadlines[pod.uid], record.deadline.timestamp())
         return hold if now < hold.until else None
 
-    def _hold(self, pod: Pod, node_name: str, victims: list[Pod]) -> Hold | None:
+    def _justified_hold(self, pod: Pod, node_name: str, victims: list[Pod]) -> Hold | None:
         engine = self._engine
         node = engine.cache.nodes.get(node_name)
         if node is None or not any(rule.spec.entry.preempt for rule in engine.rules_for(pod)):

@@ -83,7 +83,7 @@ class HoldKeeper:
             self.refresh()
             return False
 
-        self._choices.note_return(pod.uid)
+        self._choices.end_attempt(pod.uid)
         await self._clock.until(shown, _LOADING_PATIENCE)
 
     def is_settling(self, pod: Pod) -> bool:
@@ -99,8 +99,8 @@ class HoldKeeper:
         self._cache.end_hold(pod.uid, "shortlist")
         self.refresh()
 
-    def try_pass(self, pod: Pod, result: Filtered) -> bool:
-        """Note that these nodes go back to kube-scheduler. False if the pod must wait instead."""
+    def try_keep_place(self, pod: Pod, result: Filtered) -> bool:
+        """For a pod with unsettled claims, or a shortlist of one. False if it must wait instead."""
         if self.is_settling(pod):
             if not self._choices.try_pass(pod, result.feasible):
                 return False
@@ -125,7 +125,7 @@ class HoldKeeper:
             return False
         undecided, hold = self._choices.undecided, self._cache.holds.get(pod.uid)
         if pod.uid in undecided or (hold and hold.kind == "claim"):
-            self._choices.note_return(pod.uid)
+            self._choices.end_attempt(pod.uid)
             if assumed := self._engine.assume(pod, node):  # now its place is known exactly
                 until = hold.until if hold else self._clock.time() + UNPROVEN_SECONDS
                 self._cache.set_hold(pod.uid, Hold(assumed, "claim", until))
