@@ -42,7 +42,7 @@ class Preemption:
     async def budgets_for(self, pod: Pod, proposed: Mapping[str, Victims]) -> list[Budget] | None:
         """They are read only if the proposed victims are not enough somewhere."""
         with self.engine.what_if(without=promised_victims(self.engine.cache, pod)):
-            short = self._short(pod, proposed)
+            short = self._still_refused(pod, proposed)
         return await self.budgets.read() if short else None
 
     def review(
@@ -54,10 +54,10 @@ class Preemption:
         ):
             return {}  # room is on its way
         with self.engine.what_if(without=promised_victims(self.engine.cache, pod)):
-            short = self._short(pod, proposed)
+            short = self._still_refused(pod, proposed)
             kept = {node: victims for node, victims in proposed.items() if node not in short}
             if short and budgets is not None:
-                kept |= self._enlarged(pod, short, budgets, have_any=bool(kept))
+                kept |= self._add_victims(pod, short, budgets, have_any=bool(kept))
         if kept:
             self.nominations.promise(pod.uid, {node: each.uids for node, each in kept.items()})
             if waiter:
@@ -70,7 +70,7 @@ class Preemption:
             log.info("Reviewed preemption", pod=pod.key, nodes=nodes, addedVictimsOn=added or None)
         return kept
 
-    def _short(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
+    def _still_refused(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
         """The nodes that the rules would refuse even without their victims."""
         short = {}
         for node, victims in proposed.items():
@@ -79,7 +79,7 @@ class Preemption:
                     short[node] = victims
         return short
 
-    def _enlarged(
+    def _add_victims(
         self, pod: Pod, short: Mapping[str, Victims], budgets: list[Budget], *, have_any: bool
     ) -> dict[str, Victims]:
         placed, now = self.engine.cache.placed, self.clock.time()
@@ -87,7 +87,7 @@ class Preemption:
             uid for uid, each in placed.items() if each.terminating and is_leaving(each, now)
         }
         with self.engine.what_if(without=leaving):
-            lasting = self._short(pod, short) if leaving else short
+            lasting = self._still_refused(pod, short) if leaving else short
         allowances = Allowances(self.engine, budgets, self.nominations.doomed())
         deadline = self.clock.monotonic() + _SEARCH_SECONDS
         enlarged: dict[str, Victims] = {}
@@ -95,19 +95,20 @@ class Preemption:
             if (have_any or enlarged) and self.clock.monotonic() > deadline:
                 break
             with self.engine.what_if(without=victims.uids):
-                more = self._enlarge(pod, node, victims, allowances)
+                more = self._add_victims_on(pod, node, victims, allowances)
             # Where pods that are leaving anyway would do, no running one is added.
             if more and (node in lasting or leaving.issuperset(set(more.uids) - set(victims.uids))):
                 enlarged[node] = more
         return enlarged
 
-    def _enlarge(
-        self, pod: Pod, node: str, victims: Victims, budgets: Allowances
+    def _add_victims_on(
+        self, pod: Pod, node: str, victims: Victims, allowances: Allowances
     ) -> Victims | None:
         placed = self.engine.cache.placed
         given = [placed[uid] for uid in victims.uids if uid in placed]
         pool = self._pool(pod, node, victims)
-        if not (added := pool and choose_victims(self.engine, pod, node, pool, budgets, given)):
+        added = pool and choose_victims(self.engine, pod, node, pool, allowances, given)
+        if not added:
             return None
         # kube-scheduler takes the first for the one of highest priority.
         priorities = {each.uid: each.priority for each in (*given, *added)}

@@ -64,14 +64,14 @@ class Evictor:
         self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # with why
         # By UID: the node that a search has found for a pod whose offer was too old to act on.
         self._chosen: TTLCache[str, str] = TTLCache(10_000, 30, timer)
-        self._paused_at = 0.0
+        self._yielded_at = 0.0
 
     async def run(self) -> None:
         while True:
             await self.clock.sleep(_INTERVAL)
             if any(rule.spec.entry.preempt for rule in self.engine.rules):
                 for waiter in self.waiting.in_order():
-                    await self._pause()
+                    await self._yield_to_verbs()
                     if self._is_due(waiter):
                         await self._consider(waiter)
 
@@ -112,7 +112,10 @@ class Evictor:
         self.journal.note(waiter, "eviction", note)
 
     async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
-        """Returns why there is no point in it for now."""
+        """Returns why pods that are alike need no search for now, or "" to pause without a note.
+
+        None means that the next one is searched for at once.
+        """
         chosen = self._chosen.get(pod.uid)
         if chosen and not waiter.has_fresh_offer(self.clock.time()):
             self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
@@ -148,7 +151,7 @@ class Evictor:
         """The cheapest plan, or why there is none."""
         places = []
         for place in planner.places(nodes):
-            await self._pause()
+            await self._yield_to_verbs()
             places += [place] if place else []
         if not places:
             refusal = next(iter(self._spared.values()), None)
@@ -159,16 +162,15 @@ class Evictor:
         for least, node in sorted(places):
             if best is not None and best.cost[:2] <= (least, 1):
                 break
-            await self._pause()
+            await self._yield_to_verbs()
             if (plan := planner.plan(node, allowances)) and (not best or plan.cost < best.cost):
                 best = plan
         return best or _NO_VICTIM
 
     async def _allowances(self) -> Allowances | None:
-        budgets = await self.budgets.read()
-        return (
-            None if budgets is None else Allowances(self.engine, budgets, self.nominations.doomed())
-        )
+        if (budgets := await self.budgets.read()) is None:
+            return None
+        return Allowances(self.engine, budgets, self.nominations.doomed())
 
     async def _carry_out(self, waiter: Waiter, pod: Pod, plan: Plan, planner: Planner) -> None:
         cache, now = self.engine.cache, self.clock.time()
@@ -193,7 +195,7 @@ class Evictor:
                     raise _RefusedError("the cluster changed meanwhile")
                 await self._evict(victim, dry_run=False)
                 evicted.append(victim)
-                self._tell(pod, plan, victim)
+                self._report_eviction(pod, plan, victim)
                 await self.clock.sleep(1 / _PER_SECOND)
         except _UnknownOutcomeError:
             await self.clock.until(lambda: not self._stays(victim), _SPARED_SECONDS)
@@ -257,18 +259,17 @@ class Evictor:
             log.warning("Failed to evict pod", pod=victim.key, err=str(error))
             raise _UnknownOutcomeError(error) from error
 
-    def _tell(self, pod: Pod, plan: Plan, victim: Pod) -> None:
+    def _report_eviction(self, pod: Pod, plan: Plan, victim: Pod) -> None:
         rule = plan.rules[0].name
         metrics.EVICTIONS.labels(rule).inc()
         log.info("Evicted pod", pod=victim.key, preemptor=pod.key, node=plan.node, rule=rule)
         message = f"Evicted to make room for {pod.key} under rule {rule}"
         self.journal.event(victim, "Normal", "Preempted", message)
 
-    async def _pause(self) -> None:
-        """The verbs come first."""
-        if self.clock.monotonic() - self._paused_at > _TIME_SLICE:
+    async def _yield_to_verbs(self) -> None:
+        if self.clock.monotonic() - self._yielded_at > _TIME_SLICE:
             await self.clock.sleep(_TIME_SLICE)
-            self._paused_at = self.clock.monotonic()
+            self._yielded_at = self.clock.monotonic()
 
 
 def _names(pods: list[Pod]) -> str:

@@ -47,7 +47,7 @@ class Planner:
         seen = set()
         for name in nodes:
             yield None
-            rules = self._rules(name)
+            rules = self._evicting_rules(name)
             domains = tuple((rule, rule.host.domains.by_node[name]) for rule in rules)
             if rules and domains not in seen:
                 seen.add(domains)
@@ -56,7 +56,7 @@ class Planner:
 
     def plan(self, node: str, allowances: Allowances) -> Plan | None:
         with self._engine.what_if(without=self.promised()):
-            if not (rules := self._rules(node)):
+            if not (rules := self._evicting_rules(node)):
                 return None
             victims = choose_victims(
                 self._engine, self._pod, node, self._pool(node, rules), allowances
@@ -66,7 +66,7 @@ class Planner:
     def promised(self) -> list[str]:
         return promised_victims(self._cache, self._pod)
 
-    def _rules(self, name: str) -> list[Rule]:
+    def _evicting_rules(self, name: str) -> list[Rule]:
         """Those that refuse the node, if all of them may evict and nothing else is in the way."""
         rules = self._engine.refusing_rules(self._pod, name)
         if not rules or not all(rule.spec.entry.preempt for rule in rules):
@@ -80,17 +80,19 @@ class Planner:
             domains = rule.host.domains
             for node in domains.members[domains.by_node[name]].values():
                 for each in node.pods:
-                    if (each.priority < pod.priority or each.terminating) and rule.host.matches(
-                        each
-                    ):
+                    could_go = each.priority < pod.priority or each.terminating
+                    if could_go and rule.host.matches(each):
                         pool[each.uid] = each
 
+        def in_common(each: Pod) -> int:
+            return len(each.labels.items() & pod.labels.items())
+
         def rank(each: Pod) -> tuple[float, ...]:
-            in_common = len(each.labels.items() & pod.labels.items())
-            return each.uid not in self._earlier, -(each.scheduled or each.created), -in_common
+            since = each.scheduled or each.created
+            return each.uid not in self._earlier, -since, -in_common(each)
 
         def likelihood(each: Pod) -> tuple[float, ...]:
-            return each.node_name != name, rank(each)[2], each.priority
+            return each.node_name != name, -in_common(each), each.priority
 
         candidates = (each for each in pool.values() if self._may_count_on(name, each))
         return sorted(heapq.nsmallest(_MAX_POOL, candidates, key=likelihood), key=rank)

@@ -1,7 +1,7 @@
 """The pod that stands in for a refused one, in a form that autoscalers do add a node for."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -35,7 +35,7 @@ class Placeholder:
 
     @classmethod
     def of(
-        cls, pod: Pod, requirements: Requirements, pinned: Sequence[Terms], ignored: Iterable[str]
+        cls, pod: Pod, requirements: Requirements, pinned: Sequence[Terms], ignored: Container[str]
     ) -> "Placeholder | None":
         """None if the pod's own affinity, or its volumes', rules out every node that would help."""
         selector = [
@@ -55,7 +55,7 @@ class Placeholder:
         requests = {
             name: f"{amount}{'m' * (name == 'cpu')}"
             for name, amount in pod.requests.items()
-            if name not in set(ignored)
+            if name not in ignored
         }
         return cls(pod, terms, requests) if terms else None
 

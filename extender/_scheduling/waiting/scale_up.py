@@ -20,8 +20,13 @@ from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._scheduling.holds.claims import ClaimWatch
 from extender._scheduling.journal import Journal
-from extender._scheduling.waiting import placeholder as form
-from extender._scheduling.waiting.placeholder import Placeholder
+from extender._scheduling.waiting.placeholder import (
+    LABEL,
+    MESSAGE,
+    UNSCHEDULABLE,
+    Placeholder,
+    known_hostnames,
+)
 from extender._scheduling.waiting.queue import Waiter, WaitingPods
 from extender._scheduling.waiting.waker import Waker
 from extender._telemetry.logs import LogThrottle, log
@@ -63,7 +68,7 @@ class ScaleUp:
         return [
             pod
             for pod in self.engine.cache.pending.values()
-            if pod.namespace == self.namespace and pod.labels.get(form.LABEL) == self.owner
+            if pod.namespace == self.namespace and pod.labels.get(LABEL) == self.owner
         ]
 
     async def run(self) -> None:
@@ -85,7 +90,7 @@ class ScaleUp:
             return needs
         for waiter in self.waiting.in_order():
             pod = waiter.pod
-            if not self._rules(pod) or pod.uid in self.engine.cache.holds:
+            if not self._scaling_rules(pod) or pod.uid in self.engine.cache.holds:
                 self.journal.note(waiter, "scale-up", None)
                 continue
             wishes = pod.spec.node_selector, pod.spec.affinity, pod.spec.claims
@@ -106,7 +111,7 @@ class ScaleUp:
     def _placeholder_for(self, waiter: Waiter) -> Placeholder | str:
         """Or why there is none, which is empty if none is called for."""
         pod, nodes = waiter.pod, self.waiting.nodes_for(waiter)
-        if not nodes or self.engine.accepted(pod, nodes, self._rules(pod)):
+        if not nodes or self.engine.accepted(pod, nodes, self._scaling_rules(pod)):
             return ""
         requirements = requirements_for_new_node(self.engine, pod, nodes)
         if requirements is None:
@@ -118,10 +123,8 @@ class ScaleUp:
     async def _reconcile(self, needs: dict[str, _Need]) -> None:
         existing = {pod.name: pod for pod in self.placeholders()}
         # A pod stops waiting for a moment whenever it is tried, so one round decides nothing.
-        twice_unwanted, self._unwanted = (
-            self._unwanted - needs.keys(),
-            existing.keys() - needs.keys(),
-        )
+        twice_unwanted = self._unwanted - needs.keys()
+        self._unwanted = existing.keys() - needs.keys()
         for name in twice_unwanted & existing.keys():
             await self._delete(existing[name], "no pod waits for it")
         count = len(existing)
@@ -140,15 +143,15 @@ class ScaleUp:
                 self.journal.note(waiter, "scale-up", note)
 
     async def _tend(self, pod: Pod, placeholder: Placeholder) -> str | None:
-        known = form.known_hostnames(pod)
+        known = known_hostnames(pod)
         nodes = self.engine.cache.nodes.values()
         if any(_hostname(node) not in known and placeholder.suits(node) for node in nodes):
             await self._delete(pod, "a node has registered")
             return None
         if self.clock.time() - pod.created > _LIFETIME:
             await self._delete(pod, "no node has come")
-        elif pod.scheduling_message != form.MESSAGE:
-            await self._mark(pod.name)
+        elif pod.scheduling_message != MESSAGE:
+            await self._mark_unschedulable(pod.name)
         return _asking(pod.key)
 
     async def _create(self, need: _Need) -> tuple[str | None, bool]:
@@ -174,29 +177,29 @@ class ScaleUp:
             await self.client.create(PODS, self.namespace, manifest, timeout=ADMISSION_TIMEOUT)
         except ApiError as error:
             if error.status != 409:
-                self._report("Failed to create placeholder", key, error)
+                self._back_off("Failed to create placeholder", key, error)
             return _asking(key), error.status == 409
         log.info("Created placeholder", placeholder=key, pod=waiter.pod.key, pods=len(need.waiters))
-        await self._mark(placeholder.name)
+        await self._mark_unschedulable(placeholder.name)
         return _asking(key), True
 
     def _is_used(self, pod: Pod, node: Node) -> bool:
         """Whether it took a pod of the rule's, or others have filled it."""
         residents = [each for each in node.pods if not self.engine.exemption(each)]
-        if any(rule.host.matches(each) for rule in self._rules(pod) for each in residents):
+        if any(rule.host.matches(each) for rule in self._scaling_rules(pod) for each in residents):
             return True
         return bool(node.draining or (residents and self.engine.check(pod, node.name)))
 
-    async def _mark(self, name: str) -> None:
+    async def _mark_unschedulable(self, name: str) -> None:
         """Autoscalers go by this condition, which is dropped if it is given at creation."""
-        patch = {"status": {"conditions": [form.UNSCHEDULABLE]}}
+        patch = {"status": {"conditions": [UNSCHEDULABLE]}}
         try:
             await self.client.patch(
                 POD_STATUSES, self.namespace, name, patch, timeout=ADMISSION_TIMEOUT
             )
         except ApiError as error:
             if error.status != 404:
-                self._report("Failed to mark placeholder", f"{self.namespace}/{name}", error)
+                self._back_off("Failed to mark placeholder", f"{self.namespace}/{name}", error)
 
     async def _delete(self, pod: Pod, reason: str) -> None:
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": 0}
@@ -207,14 +210,14 @@ class ScaleUp:
             log.info("Deleted placeholder", placeholder=pod.key, reason=reason)
         except ApiError as error:
             if error.status not in (404, 409):
-                self._report("Failed to delete placeholder", pod.key, error)
+                self._back_off("Failed to delete placeholder", pod.key, error)
 
-    def _report(self, message: str, key: str, error: ApiError) -> None:
+    def _back_off(self, message: str, key: str, error: ApiError) -> None:
         self._failure = self.clock.time() + _RETRY_SECONDS, str(error)
         if self._failures.should_log(message):
             log.warning(message, placeholder=key, err=str(error))
 
-    def _rules(self, pod: Pod) -> list[Rule]:
+    def _scaling_rules(self, pod: Pod) -> list[Rule]:
         return [rule for rule in self.engine.rules_for(pod) if rule.spec.entry.scale_up]
 
 

@@ -6,6 +6,7 @@ a pod is about to get room that one ahead of it is waiting for, that room is hel
 
 import math
 from collections import deque
+from itertools import islice
 
 from extender._cache.placements import Hold
 from extender._clock import Clock
@@ -37,7 +38,7 @@ class Turns:
         rank = -pod.priority, pod.created if pod.uid in waiters else -math.inf
         rules, given = {rule.name for rule in engine.rules_for(pod)}, 0
         rivals = (g for g in self._regrouped(now) if g and not rules.isdisjoint(g[0].refused_by))
-        for group, _ in zip(rivals, range(_MAX_GROUPS), strict=False):
+        for group in islice(rivals, _MAX_GROUPS):
             while group and (-group[0].pod.priority, group[0].pod.created) < rank:
                 if self._is_waiting(group[0]):
                     if given == _MAX_TURNS or not self._give(group[0], now):
