@@ -59,11 +59,11 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
         return ()
 
     def expires(self, node: Node) -> float:
-        return min(self._ahead(node), default=math.inf)
+        return min(self._deadlines_ahead(node), default=math.inf)
 
     def _starting(self, node: Node) -> int:
-        return len(self._ahead(node))
+        return len(self._deadlines_ahead(node))
 
-    def _ahead(self, node: Node) -> list[float]:
+    def _deadlines_ahead(self, node: Node) -> list[float]:
         now = self.now()
         return [deadline for deadline in self._deadlines[node.name].values() if deadline > now]

@@ -105,10 +105,12 @@ class Placement:
         nodes: dict[Row, Counter[str]] = defaultdict(Counter)
         delays: dict[Row, Counter[str]] = defaultdict(Counter)
         messages: dict[Row, Counter[str]] = defaultdict(Counter)
-        latest = {self._sort(key): _verdict(self._pods[key]) for key in self._one_of_each_sort()}
+        latest = {
+            self._sort_of(key): _why_pending(self._pods[key]) for key in self._one_of_each_sort()
+        }
         for key, row in self._rows.items():
             if key in self._pending:
-                messages[row][latest.get(self._sort(key), _GATED)] += 1
+                messages[row][latest.get(self._sort_of(key), _GATED)] += 1
             else:
                 nodes[row][self._pods[key]["spec"]["nodeName"]] += 1
                 delays[row].update(self._delayed.get(key, ()))
@@ -148,7 +150,7 @@ class Placement:
         release_devices(self._cluster, pods)
         self._create([self._controllers.again(pod) for pod in pods])
 
-    def _sort(self, key: str) -> Hashable:
+    def _sort_of(self, key: str) -> Hashable:
         pod = self._pods[key]
         spec = pod["spec"]
         claims = [each.get("persistentVolumeClaim") for each in spec.get("volumes", ())]
@@ -160,10 +162,10 @@ class Placement:
     def _one_of_each_sort(self) -> list[str]:
         """The first by name, which therefore has the latest verdict of its sort."""
         keys = (key for key in self._pending if not self._pods[key]["spec"].get("schedulingGates"))
-        return sorted({self._sort(key): key for key in sorted(keys, reverse=True)}.values())
+        return sorted({self._sort_of(key): key for key in sorted(keys, reverse=True)}.values())
 
     def _blames(self, rules: Collection[str], keys: Iterable[str]) -> bool:
-        messages = {_verdict(self._pods[key]) for key in self._pending.intersection(keys)}
+        messages = {_why_pending(self._pods[key]) for key in self._pending.intersection(keys)}
         return any(reason.rule in rules for each in messages for reason in reasons_in(each))
 
     def _start_copied_pods(self) -> bool:
@@ -177,7 +179,7 @@ class Placement:
         return bool(self._starting)
 
     def _wait_until_still(self) -> None:
-        self._run(self._is_still)
+        self._run_until(self._is_still)
 
     def _wait_for_eviction(self, moves: int) -> None:
         def is_decided() -> bool:
@@ -188,7 +190,7 @@ class Placement:
                 (each["pod"] for each in self._extender.status()["waiting"] if not each["notes"]),
             )
 
-        self._run(is_decided)
+        self._run_until(is_decided)
         self._wait_until_still()
 
     def _still_for(self, seconds: float) -> bool:
@@ -216,10 +218,12 @@ class Placement:
         self._cluster.put(POD, [marker])
         del self._pods[key_of(marker)]
         orphan = {"pod": key_of(marker), "node": _MARKER}
-        self._run(lambda: self._marker_seen and orphan in self._extender.status()["orphans"], 0.02)
+        self._run_until(
+            lambda: self._marker_seen and orphan in self._extender.status()["orphans"], 0.02
+        )
         self._cluster.delete(POD, [marker])
 
-    def _run(self, is_done: Callable[[], bool], tick: float = _TICK) -> None:
+    def _run_until(self, is_done: Callable[[], bool], tick: float = _TICK) -> None:
         self._heard_at = time.monotonic()
         while not is_done():
             self._step(tick)
@@ -271,7 +275,7 @@ class Placement:
         if deleted:
             self._on_evicted(pod)
         elif not pod["spec"].get("nodeName"):
-            if message := _verdict(pod):
+            if message := _why_pending(pod):
                 self._untried.discard(key)
                 rules = (reason.rule for reason in reasons_in(message) if reason.rule)
                 self._delayed[key].update(rule for rule in rules if rule in self._transient)
@@ -280,10 +284,10 @@ class Placement:
             self._untried.discard(key)
             self._starting.add(key)
             release_node_lock(self._cluster.api, pod)
-            self._moved(pod)
+            self._note_move(pod)
         elif key in self._starting and is_ready(pod):
             self._starting.remove(key)
-            self._moved(pod)
+            self._note_move(pod)
 
     def _on_evicted(self, pod: Manifest) -> None:
         key = key_of(pod)
@@ -293,17 +297,17 @@ class Placement:
         row = self._rows.pop(key, (workload_of(pod), "evicted"))
         self._evicted[row] += 1
         release_devices(self._cluster, [pod])
-        self._moved(pod)
+        self._note_move(pod)
         if controller_of(pod):
             self.submit([(row, self._controllers.successor(pod))])
 
-    def _moved(self, pod: Manifest) -> None:
+    def _note_move(self, pod: Manifest) -> None:
         self._moves += 1
         self._moved_at = time.monotonic()
         self._stale_budgets.add(pod["metadata"]["namespace"])
 
 
-def _verdict(pod: Manifest) -> str:
+def _why_pending(pod: Manifest) -> str:
     scheduled = condition(pod, "PodScheduled")
     return str(scheduled.get("message", "unknown")) if scheduled.get("status") == "False" else ""
 

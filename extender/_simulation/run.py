@@ -84,9 +84,9 @@ class _Run:
         self._progress("Starting the scheduler", 0, 0)
         extender = self._start_extender()
         removed = self._nodes_to_remove()
-        self._wait_for(extender)
+        self._wait_until_ready(extender)
         before = state_of(cluster, extender.status())
-        pods = self._change(removed, waiting)
+        pods = self._make_changes(removed, waiting)
         placement = Placement(
             cluster,
             self._controllers,
@@ -155,7 +155,9 @@ class _Run:
             names.update(map(key_of, nodes))
         return names
 
-    def _change(self, removed: set[str], waiting: list[Manifest]) -> list[tuple[Row, Manifest]]:
+    def _make_changes(
+        self, removed: set[str], waiting: list[Manifest]
+    ) -> list[tuple[Row, Manifest]]:
         """Take nodes and superseded pods away. Returns the pods to place, the oldest first."""
         cluster, controllers = self._cluster, self._controllers
         updated = {template.workload for template in self._question.added}
@@ -217,7 +219,7 @@ class _Run:
             *flags, policy=self._candidate.text, env=env, wait=False
         )
 
-    def _wait_for(self, extender: Extender) -> None:
+    def _wait_until_ready(self, extender: Extender) -> None:
         """Until its gate is open and, within reason, its optional feeds have their data."""
         extender.wait_listening(120)
         deadline = None

@@ -129,11 +129,8 @@ class DevicePlugin:
         self._annotate(pod, {_PHASE: phase})
         while True:
             stored = self._api.get("Node", node_name)["metadata"]
-            if (
-                not stored["annotations"]
-                .get(_LOCK, "")
-                .endswith(f",{pod['namespace']},{pod['name']}")
-            ):
+            lock = stored["annotations"].get(_LOCK, "")
+            if not lock.endswith(f",{pod['namespace']},{pod['name']}"):
                 return
             unlocked = {"resourceVersion": stored["resourceVersion"], "annotations": {_LOCK: None}}
             try:

@@ -186,25 +186,25 @@ class Cluster:
         self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None
     ) -> dict[str, str | None]:
         """Each node's refusal as kube-scheduler is told it, or None where the pod may go."""
-        candidate, names = self._candidate(pod), self._offered(nodes)
+        candidate, names = self._submit(pod), self._offered(nodes)
         refused = self._engine.filter(candidate, names).refused
         reasons = {name: str(refusal) for refusal in refused for name in refused[refusal]}
         return self._checked({name: reasons.get(name) for name in names})
 
     def feasible(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> list[str]:
         """The nodes that go back to kube-scheduler: those that pass, cut down by any shortlist."""
-        result = self._engine.filter(self._candidate(pod), self._offered(nodes))
+        result = self._engine.filter(self._submit(pod), self._offered(nodes))
         return self._checked(list(result.feasible))
 
     def score(self, pod: Mapping[str, Any], nodes: Iterable[str] | None = None) -> dict[str, int]:
         """Each node's score from 0 to 10: the weighted mean of the rules', in tenths."""
-        candidate, names = self._candidate(pod), self._offered(nodes)
+        candidate, names = self._submit(pod), self._offered(nodes)
         scores = self._engine.scores(candidate, names)
         return self._checked(dict(zip(names, scores, strict=True)))
 
     def bind(self, pod: Mapping[str, Any], node: str, *, confirm: bool = True) -> str | None:
         """The reason if it is refused. Unconfirmed, the pod stays a reservation."""
-        candidate = self._candidate(pod)
+        candidate = self._submit(pod)
         if candidate.uid in self._cache.placed:
             raise ValueError(f"pod {candidate.key} is already placed; give each pod its own name")
         if isinstance(outcome := self._engine.admit(candidate, node), Refusal):
@@ -226,7 +226,7 @@ class Cluster:
 
     def preempt(self, pod: Mapping[str, Any], victims: Mapping[str, Iterable[str]]) -> list[str]:
         """The nodes that would take the pod without their victims, named `[namespace/]name`."""
-        candidate, kept = self._candidate(pod), []
+        candidate, kept = self._submit(pod), []
         for node, names in victims.items():
             with self._engine.what_if(without=map(self._uid, names)):
                 if self._engine.check(candidate, node) is None:
@@ -235,17 +235,17 @@ class Cluster:
 
     def explain(self, pod: Mapping[str, Any]) -> dict[str, Any]:
         """Each rule's verdict, figures and score from 0 to 100, as `GET /explain` gives them."""
-        report: dict[str, Any] = msgspec.to_builtins(explain(self._engine, self._candidate(pod)))
+        report: dict[str, Any] = msgspec.to_builtins(explain(self._engine, self._submit(pod)))
         return self._checked(report)
 
     def figures(self, pod: Mapping[str, Any], node: str) -> str | None:
         """What the only rule's `figures` says."""
-        candidate = self._candidate(pod)
+        candidate = self._submit(pod)
         with self._engine.as_candidate(candidate, node):
             figures: str | None = self.plugin.figures(candidate, self.nodes[node])
         return figures
 
-    def _candidate(self, manifest: Mapping[str, Any]) -> Pod:
+    def _submit(self, manifest: Mapping[str, Any]) -> Pod:
         self._feeds.check_gate()
         self.apply(manifest)
         self._cache.follow_clock()

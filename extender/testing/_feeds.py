@@ -47,7 +47,7 @@ class Feeds:
                 for manifest in self._store.objects.values():
                     _deliver(feed, manifest, deleted=False)
 
-    def deliver(self, manifest: Manifest, *, deleted: bool = False) -> None:
+    def deliver(self, manifest: Manifest, *, deleted: bool) -> None:
         for feed in self._all():
             _deliver(feed, manifest, deleted)
 

@@ -62,8 +62,10 @@ class GPUShare(Plugin[GPUShareArgs]):
 
     def filter(self, pod: Pod, node: Node) -> str | None:
         request, uuids, _ = self._demand(pod)
-        if request is None or request.excess:
-            return request.excess if request else None
+        if request is None:
+            return None
+        if request.excess:
+            return request.excess
         ledger = self._ledgers[node.name]
         if not ledger.problems:
             return refusal(request, ledger.cards_for(uuids))

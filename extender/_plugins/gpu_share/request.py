@@ -83,7 +83,9 @@ def asks_for_gpu(pod: Pod) -> bool:
 def read_request(pod: Pod) -> Request | None:
     if not asks_for_gpu(pod):
         return None
-    use, avoid, modes = (_note(pod, name) for name in ("use-gputype", "nouse-gputype", "vgpu-mode"))
+    use, avoid, modes = (
+        _option(pod, name) for name in ("use-gputype", "nouse-gputype", "vgpu-mode")
+    )
     models, excess = Models(), None
     if max(len(use), len(avoid), len(modes)) > _MAX_MODELS_LENGTH:
         excess = f"the pod's list of GPU models or modes is over {_MAX_MODELS_LENGTH} characters"
@@ -99,12 +101,12 @@ def read_request(pod: Pod) -> Request | None:
         return None
     if len(consumers) > _MAX_CONSUMERS:
         excess = f"more than {_MAX_CONSUMERS} of the pod's containers ask for GPUs"
-    request = Request(tuple(consumers), _note(pod, "numa-bind") in _TRUE, excess)
+    request = Request(tuple(consumers), _option(pod, "numa-bind") in _TRUE, excess)
     return request if excess else _shared(request)
 
 
 def read_uuids(pod: Pod) -> Uuids | None:
-    use, avoid = (frozenset(split(_note(pod, name))) for name in ("use-gpuuuid", "nouse-gpuuuid"))
+    use, avoid = (frozenset(split(_option(pod, name))) for name in ("use-gpuuuid", "nouse-gpuuuid"))
     return Uuids(use, avoid) if use or avoid else None
 
 
@@ -112,7 +114,7 @@ def containers_of(pod: Pod) -> tuple[Container, ...]:
     return (*pod.spec.init_containers, *pod.spec.containers)
 
 
-def _note(pod: Pod, name: str) -> str:
+def _option(pod: Pod, name: str) -> str:
     return pod.annotations.get(f"nvidia.com/{name}", "")
 
 
