@@ -1,5 +1,6 @@
 """One real control plane serves the whole session, and is wiped after each test that uses it."""
 
+import os
 import signal
 from contextlib import ExitStack
 
@@ -14,6 +15,15 @@ LOG_TAIL = 60
 
 # A shell's background job ignores SIGINT, and so would the commands that some tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def plain_environment(monkeypatch, tmp_path):
+    """No proxy, kubeconfig or service account of the caller's."""
+    for name in list(os.environ):
+        if name.upper().endswith("_PROXY") or name.startswith(("KUBE", "POD_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.fixture(scope="session")

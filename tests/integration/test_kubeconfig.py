@@ -20,6 +20,8 @@ from extender.sandbox._pki import issue
 from tests.support.network import Tunnel, project
 from tests.support.scenes import wait_for_status
 
+pytestmark = pytest.mark.usefixtures("plain_environment")
+
 REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 EXEC = "client.authentication.k8s.io/v1"
 
@@ -48,14 +50,6 @@ def site(tmp_path_factory):
             alice=sandbox.create_user("alice", anything),
             bob=sandbox.create_user("bob", anything),
         )
-
-
-@pytest.fixture(autouse=True)
-def plain_environment(monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.upper().endswith("_PROXY") or name.startswith(("KUBE", "POD_")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import asyncio
 import base64
 import contextlib
 import json
-import os
 import ssl
 
 import pytest
@@ -31,11 +30,7 @@ EXEC = "client.authentication.k8s.io/v1"
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.upper().endswith("_PROXY") or name.startswith(("KUBE", "POD_")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
+def quick_polls(plain_environment, monkeypatch):
     monkeypatch.setattr(credentials, "_POLL_INTERVAL", 0.01)
 
 
