@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from extender._framework.args import Args
+from extender._manifests import Manifest
 from extender._model.node import Node
 from extender._model.pod import Pod
 
 A = TypeVar("A", bound=Args)
-
-
-Manifest = dict[str, Any]
 
 
 class Gauge(NamedTuple):

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from extender._framework.plugin import Manifest, Objects
+from extender._framework.plugin import Objects
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import Resource
+from extender._manifests import Manifest
 
 
 class ReadableObjects(Objects):

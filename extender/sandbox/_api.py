@@ -11,7 +11,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 import urllib3
 
-Manifest = dict[str, Any]
+from extender._manifests import Manifest
+
 Manifests = list[Manifest]
 
 MERGE_PATCH = "application/merge-patch+json"

@@ -7,10 +7,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from extender._manifests import SCHEDULER_NAME, node, pod
+from extender._manifests import SCHEDULER_NAME, Manifest, node, pod
 from extender._plugins.gpu_share import GPUShare
 from extender._server.scheduler_config import scheduler_config
-from extender.sandbox._api import Api, ApiError, Manifest
+from extender.sandbox._api import Api, ApiError
 from extender.sandbox._device_plugin import DevicePlugin, cards_wanted, gpu_node
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._narrator import Narrator

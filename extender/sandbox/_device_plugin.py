@@ -9,8 +9,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from extender._manifests import node
-from extender.sandbox._api import Api, ApiError, Manifest
+from extender._manifests import Manifest, node
+from extender.sandbox._api import Api, ApiError
 
 _LOCK = "hami.io/mutex.lock"
 _TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"

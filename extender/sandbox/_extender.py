@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from extender.sandbox._api import Manifest
+from extender._manifests import Manifest
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._process import Server
 

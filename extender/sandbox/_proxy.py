@@ -21,7 +21,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from extender.sandbox._api import Manifest
+from extender._manifests import Manifest
 from extender.sandbox._faults import Effect, Fault, Request
 from extender.sandbox._pki import issue
 from extender.sandbox._sandbox import Sandbox

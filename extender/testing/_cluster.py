@@ -12,6 +12,7 @@ from extender._engine.explain import explain
 from extender._framework.feeds import Feed, PolledFeed
 from extender._framework.policy import Mode, load_policy, parse_policy
 from extender._framework.registry import PluginClass, load_plugins
+from extender._manifests import Manifest
 from extender._model.duration import parse_duration
 from extender._model.metadata import decode_metadata
 from extender._model.node import Node, decode_node
@@ -20,7 +21,7 @@ from extender._model.reasons import Refusal
 from extender._plugins import BUILT_IN
 from extender._telemetry.logs import SILENT, log
 from extender.testing._feeds import Feeds, set_not_ready, set_value
-from extender.testing._store import Manifest, Store, key_of, merged, with_condition
+from extender.testing._store import Store, key_of, merged, with_condition
 
 T = TypeVar("T")
 PolicySource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]

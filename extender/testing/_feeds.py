@@ -9,7 +9,8 @@ import msgspec
 from extender._engine.rule import Rule
 from extender._framework.feeds import Feed, FeedStatus, PolledFeed, WatchFeed
 from extender._framework.plugin import Objects
-from extender.testing._store import Manifest, Store, key_of
+from extender._manifests import Manifest
+from extender.testing._store import Store, key_of
 
 _UNPOLLED = "it has no value; call set_feed() or poll()"
 _IRREGULAR_PLURALS = {"Endpoints": "endpoints", "NodeMetrics": "nodes", "PodMetrics": "pods"}

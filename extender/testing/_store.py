@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-Manifest = dict[str, Any]
+from extender._manifests import Manifest
+
 Key = tuple[str, str, str]  # kind, namespace and name
 
 
