@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from extender._framework.feeds import WatchFeed
+from extender._framework.feeds import WatchFeed, build_with_feeds
 from extender._framework.policy import Policy
 from extender._kube.resource import Resource
 from extender._manifests import Manifest
@@ -37,8 +37,9 @@ def resources_read(policy: Policy) -> set[Resource]:
     """Those that can be told without running a plugin, besides the ones that are always copied."""
     found = set()
     for rule in policy:
-        feeds = (each for each in vars(rule.build_plugin()).values() if isinstance(each, WatchFeed))
-        found |= {Resource(feed._api_version, feed._plural) for feed in feeds}
+        _, feeds = build_with_feeds(rule.build_plugin)
+        watched = (feed for feed in feeds.values() if isinstance(feed, WatchFeed))
+        found |= {Resource(feed._api_version, feed._plural) for feed in watched}
         if rule.entry.plugin == "LoadAware" and not (rule.entry.args or {}).get("prometheus"):
             found.add(NODE_METRICS)
     return found - {kind.resource for kind in kinds.COPIED}

@@ -8,10 +8,14 @@ import msgspec
 import pytest
 import yaml
 
+from extender import Plugin, WatchFeed
+from extender._framework.policy import parse_policy
+from extender._plan.scheduling_rule import policy_of
 from extender._simulation import documents, kinds
 from extender._simulation.budgets import budget_status
 from extender._simulation.daemons import daemon_specs
 from extender._simulation.errors import SimulationError
+from extender._simulation.plugin_data import resources_read
 from extender._simulation.reasons import Reason, reasons_in
 from extender._simulation.snapshot import Snapshot
 from extender._simulation.workloads import read_filler, read_workloads, workload_of
@@ -214,3 +218,13 @@ def test_a_message_is_split_into_rules_and_filters():
         Reason("Insufficient cpu", 3, filter="NodeResourcesFit"),
         Reason("had untolerated taint {a: b}", 2, filter="TaintToleration"),
     ]
+
+
+def test_the_resources_of_every_feed_are_copied_wherever_the_plugin_keeps_it():
+    class Watcher(Plugin):
+        def __init__(self, args):
+            self.maps = WatchFeed("v1", "configmaps")
+            self.by_name = {"racks": WatchFeed("example.com/v1", "racks")}
+
+    policy = parse_policy(policy_of([{"name": "a", "plugin": "Watcher"}]), {"Watcher": Watcher})
+    assert {each.plural for each in resources_read(policy)} == {"configmaps", "racks"}
