@@ -105,9 +105,8 @@ class Placement:
         nodes: dict[Row, Counter[str]] = defaultdict(Counter)
         delays: dict[Row, Counter[str]] = defaultdict(Counter)
         messages: dict[Row, Counter[str]] = defaultdict(Counter)
-        latest = {
-            self._sort_of(key): _why_pending(self._pods[key]) for key in self._one_of_each_sort()
-        }
+        tried_last = self._one_of_each_sort()
+        latest = {self._sort_of(key): _why_pending(self._pods[key]) for key in tried_last}
         for key, row in self._rows.items():
             if key in self._pending:
                 messages[row][latest.get(self._sort_of(key), _GATED)] += 1

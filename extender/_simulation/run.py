@@ -86,7 +86,7 @@ class _Run:
         removed = self._nodes_to_remove()
         self._wait_until_ready(extender)
         before = state_of(cluster, extender.status())
-        pods = self._make_changes(removed, waiting)
+        pods = self._rearrange(removed, waiting)
         placement = Placement(
             cluster,
             self._controllers,
@@ -155,9 +155,7 @@ class _Run:
             names.update(map(key_of, nodes))
         return names
 
-    def _make_changes(
-        self, removed: set[str], waiting: list[Manifest]
-    ) -> list[tuple[Row, Manifest]]:
+    def _rearrange(self, removed: set[str], waiting: list[Manifest]) -> list[tuple[Row, Manifest]]:
         """Take nodes and superseded pods away. Returns the pods to place, the oldest first."""
         cluster, controllers = self._cluster, self._controllers
         updated = {template.workload for template in self._question.added}

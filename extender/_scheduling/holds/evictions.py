@@ -74,10 +74,9 @@ class InheritedEvictions:
         ends = [each.deletion_deadline for each in victims]
         if victims and all(ends):
             earned = max(earned, *(end + _AFTER_GRACE for end in ends if end))
-        if (
-            now >= earned
-            or (hold := current or self._justified_hold(pod, record.node, victims)) is None
-        ):
+        if now >= earned:
+            return None
+        if (hold := current or self._justified_hold(pod, record.node, victims)) is None:
             return None
         if hold.victims:
             self._deadlines[pod.uid] = earned

@@ -112,10 +112,7 @@ class Evictor:
         self.journal.note(waiter, "eviction", note)
 
     async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
-        """Returns why pods that are alike need no search for now, or "" to pause without a note.
-
-        None means that the next one is searched for at once.
-        """
+        """Returns why there is no point in it for now: "" for no note, None to allow a retry."""
         chosen = self._chosen.get(pod.uid)
         if chosen and not waiter.has_fresh_offer(self.clock.time()):
             self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
