@@ -9,8 +9,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from extender._manifests import node
-from extender.sandbox._api import Api, ApiError, Manifest
+from extender._manifests import Manifest, node
+from extender.sandbox._api import Api, ApiError
 
 _LOCK = "hami.io/mutex.lock"
 _TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
@@ -129,11 +129,8 @@ class DevicePlugin:
         self._annotate(pod, {_PHASE: phase})
         while True:
             stored = self._api.get("Node", node_name)["metadata"]
-            if (
-                not stored["annotations"]
-                .get(_LOCK, "")
-                .endswith(f",{pod['namespace']},{pod['name']}")
-            ):
+            lock = stored["annotations"].get(_LOCK, "")
+            if not lock.endswith(f",{pod['namespace']},{pod['name']}"):
                 return
             unlocked = {"resourceVersion": stored["resourceVersion"], "annotations": {_LOCK: None}}
             try:
