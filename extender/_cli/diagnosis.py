@@ -19,8 +19,10 @@ def diagnose(report: Explanation) -> list[str]:
     lines[0] = f"{report.pod} {lines[0]}"
     if report.hold and not report.node:
         lines.append(_describe_hold(report.hold))
-    if report.exempt:
+    if report.exempt and all(node.feasible for node in report.nodes):
         lines.append(f"No rule can refuse it, because {report.exempt}.")
+    elif report.exempt:
+        lines.append(f"Only rules that hand something out can refuse it, because {report.exempt}.")
     return [*lines, *report.notes]
 
 

@@ -53,7 +53,7 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
         )
 
     def node_added(self, node: Node) -> None:
-        self._ceilings[node.name] = self._shared_ceilings(node.allocatable)  # type: ignore[arg-type]
+        self._ceilings[node.name] = self._shared_ceilings(node.allocatable)
         self._room[node.name] = dict(self._ceilings[node.name])
 
     def node_removed(self, node: Node) -> None:

@@ -171,6 +171,19 @@ def test_a_refused_dry_run_evicts_nobody_under_that_plan(api, proxy, enforce):
     assert evictions(proxy) == ["dearer"]
 
 
+def test_a_refused_eviction_is_told_only_to_the_pod_that_it_was_for(api, proxy, enforce):
+    api.create_all([broker(n, f"a{n[-1]}", priorityClassName="mid") for n in ("mid-1", "mid-2")])
+    proxy.fail(*EVICTION, 403)
+    extender = enforce(RULE)
+    api.create(urgent())
+    wait_for_note(extender, "urgent", "pods/eviction")
+
+    api.create(broker("lowly"))
+
+    wait_for_note(extender, "lowly", "no pod of lower priority may go")
+    assert not extender.log_lines("default/lowly", "pods/eviction")
+
+
 def test_a_forged_annotation_holds_nothing(api, enforce):
     equal = api.create(urgent("equal", node="a1"))
     record = {

@@ -17,7 +17,7 @@ from extender._engine.engine import Engine
 from extender._model.affinity import suits
 from extender._model.pod import Pod
 from extender._model.reasons import is_schedulers_refusal
-from extender._scheduling.holds.claims import ClaimWatch, Pin
+from extender._scheduling.holds.claims import ClaimWatch, Pin, claim_keys
 
 UNPROVEN_SECONDS = 10.0
 _PROVEN_SECONDS = 660.0  # kube-scheduler gives provisioning ten minutes, and then filters again
@@ -58,7 +58,7 @@ class Choices:
         return [
             uid
             for uid, choice in self._choices.items()
-            if choice.passed and not claims.isdisjoint(_claim_keys(choice.passed.pod))
+            if choice.passed and not claims.isdisjoint(claim_keys(choice.passed.pod))
         ]
 
     def try_pass(self, pod: Pod, nodes: Sequence[str]) -> bool:
@@ -128,7 +128,3 @@ def _has_given_up(pod: Pod, choice: _Choice) -> bool:
     """Whether kube-scheduler's own filters have refused the pod since ours last passed it."""
     before = choice.passed.pod.scheduling_message if choice.passed else ""
     return pod.scheduling_message != before and is_schedulers_refusal(pod.scheduling_message)
-
-
-def _claim_keys(pod: Pod) -> list[str]:
-    return [f"{pod.namespace}/{name}" for name in (*pod.spec.claims, *pod.spec.resource_claims)]

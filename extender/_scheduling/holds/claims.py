@@ -150,5 +150,9 @@ class ClaimWatch:
         return informer
 
 
+def claim_keys(pod: Pod) -> list[str]:
+    return [f"{pod.namespace}/{name}" for name in (*pod.spec.claims, *pod.spec.resource_claims)]
+
+
 def _has_listed(informer: Informer[Any]) -> bool:
     return all(each.has_synced for each in informer.registrations)

@@ -151,8 +151,7 @@ class Evictor:
             await self._yield_to_verbs()
             places += [place] if place else []
         if not places:
-            refusal = next(iter(self._spared.values()), None)
-            return f"An eviction was refused: {refusal}" if refusal else _NO_VICTIM
+            return f"An eviction was refused: {planner.refusal}" if planner.refusal else _NO_VICTIM
         if (allowances := await self._allowances()) is None:
             return "Nobody is evicted for it, as the PodDisruptionBudgets cannot be read."
         best: Plan | None = None

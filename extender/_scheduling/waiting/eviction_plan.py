@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from extender._engine.engine import Engine
@@ -34,7 +34,9 @@ class Plan(NamedTuple):
 class Planner:
     """For one pod. The cluster may change between its calls."""
 
-    def __init__(self, engine: Engine, pod: Pod, spared: Collection[str]) -> None:
+    def __init__(self, engine: Engine, pod: Pod, spared: Mapping[str, str]) -> None:
+        """`spared` gives, by UID, why an eviction was refused a moment ago."""
+        self.refusal: str | None = None  # of a pod that it would otherwise have considered
         self._engine, self._cache, self._pod, self._spared = engine, engine.cache, pod, spared
         record = record_of(pod)
         self._earlier = set(record.victims) if record else set()
@@ -99,6 +101,10 @@ class Planner:
 
     def _may_count_on(self, name: str, other: Pod) -> bool:
         if other.deletion_deadline is None:
-            return other.uid not in self._spared and may_evict(self._engine, self._pod, name, other)
+            if not may_evict(self._engine, self._pod, name, other):
+                return False
+            refusal = self._spared.get(other.uid)
+            self.refusal = self.refusal or refusal
+            return refusal is None
         # One that is stuck is taken to stay, unless it is ours: nobody is evicted twice for a slot.
         return is_leaving(other, self._engine.now()) or other.uid in self._earlier

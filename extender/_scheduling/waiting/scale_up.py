@@ -7,6 +7,7 @@ cluster at each round, so a successor goes on where this process stopped.
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from extender._clock import Clock
 from extender._engine.engine import Engine
@@ -18,7 +19,7 @@ from extender._kube.resource import POD_STATUSES, PODS
 from extender._model.affinity import HOSTNAME
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._scheduling.holds.claims import ClaimWatch
+from extender._scheduling.holds.claims import ClaimWatch, claim_keys
 from extender._scheduling.journal import Journal
 from extender._scheduling.waiting.placeholder import (
     LABEL,
@@ -93,8 +94,8 @@ class ScaleUp:
             if not self._scaling_rules(pod) or pod.uid in self.engine.cache.holds:
                 self.journal.note(waiter, "scale-up", None)
                 continue
-            wishes = pod.spec.node_selector, pod.spec.affinity, pod.spec.claims
-            alike = self.engine.equivalence_key(pod), waiter.offer, wishes
+            wishes: tuple[Any, ...] = pod.scheduler_name, pod.spec.node_selector, pod.spec.affinity
+            alike = self.engine.equivalence_key(pod), waiter.offer, wishes, *claim_keys(pod)
             if alike not in known:
                 found = self._placeholder_for(waiter)
                 if isinstance(found, Placeholder):
