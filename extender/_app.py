@@ -211,14 +211,19 @@ class Extender:
         self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
 
     def _last_changes(self) -> Revisions:
+        """What a successor must have seen to know all that we know, if our watches show it all."""
+        if self.engine.cache.reservations or self._holds.is_ahead_of_watches():
+            return {}
         informers = [*self.view.informers, *self._claims.informers]
-        return takeover.last_changes(informers, self.engine.cache)
+        return {each.name: each.last_change() for each in informers if not each.not_ready_reason()}
 
     async def _take_over(self, unannounced: bool, seen: Revisions) -> None:
         if unannounced:
             await takeover.outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
         self.plan.reread()
-        await takeover.catch_up([*self.view.informers, *self._claims.informers], seen, self._clock)
+        async with asyncio.TaskGroup() as tasks:
+            for informer in *self.view.informers, *self._claims.informers:
+                tasks.create_task(takeover.catch_up(informer, seen.get(informer.name), self._clock))
         await self._clock.until(lambda: not self._claims.is_loading, self.settings.max_staleness)
         await self._clock.until(self.gate.is_open)
         self._holds.start_afresh()

@@ -94,7 +94,7 @@ class Engine:
 
     @property
     def version(self) -> object:
-        """While it stays equal, nothing but the clock has changed any rule's verdicts."""
+        """Changes with the policy, and with any pod, node or feed that a rule goes by."""
         return self.rules, [rule.host.domains.latest for rule in self.rules]
 
     def exemption(self, pod: Pod) -> str | None:

@@ -102,6 +102,16 @@ class Informer(Generic[T]):
         idle = not any(each.backlog for each in self.registrations)
         return idle and self._progress.delivered >= change and not self.not_ready_reason()
 
+    async def probe(self) -> None:
+        """Ask storage for its revision. This measures the lag of a busy watch, and shows a restore
+        that broke no connection of ours."""
+        asked_at, known = self._clock.monotonic(), self._progress.highest
+        resource_version = await self._source.latest_version(next(iter(self.store), ""))
+        if revision(resource_version) < known:
+            self._note_restore(f"it is at {resource_version}, and was at {known}")
+        else:
+            self._progress.mark(resource_version, asked_at)
+
     def relist(self) -> None:
         """Distrust the view until a list that starts after this call has been handled."""
         self._gap = True
@@ -112,7 +122,7 @@ class Informer(Generic[T]):
             for registration in self.registrations:
                 self._tasks.create_task(registration.run())
             while True:
-                tasks = [self._tasks.create_task(each) for each in (self._reflect(), self._probe())]
+                tasks = list(map(self._tasks.create_task, (self._reflect(), self._keep_probing())))
                 await self._relist_requested.wait()
                 self._relist_requested.clear()
                 for task in tasks:
@@ -198,27 +208,20 @@ class Informer(Generic[T]):
             # However late we have read its end, the server ended it on time.
             self._progress.vouch(min(self._clock.monotonic(), started + timeout_seconds))
 
-    async def _probe(self) -> None:
-        """Ask storage for its revision. This measures the lag of a busy watch, and shows a restore
-        that broke no connection of ours."""
+    async def _keep_probing(self) -> None:
         asked_at = self._clock.monotonic()
         while True:
             await self._clock.sleep(min(self._period / 5, _BUSY_PROBE))
-            now, known = self._clock.monotonic(), self._progress.highest
+            now = self._clock.monotonic()
             busy = self._watched_so_far > _FEW_EVENTS or now - self._progress.as_of > self._period
             if self._gap or not (busy or now - asked_at >= min(self._period, _QUIET_PROBE)):
                 continue
             asked_at = now
             try:
-                resource_version = await self._source.latest_version(next(iter(self.store), ""))
+                await self.probe()
             except ApiError as error:
                 log.debug("Failed to probe", resource=self.name, err=str(error))
                 await self._clock.sleep(error.retry_after)
-                continue
-            if revision(resource_version) < known:
-                self._note_restore(f"it is at {resource_version}, and was at {known}")
-                return
-            self._progress.mark(resource_version, asked_at)
 
     def _note_restore(self, evidence: str) -> None:
         log.warning("Storage may have gone back", resource=self.name, reason=evidence)

@@ -17,7 +17,7 @@ Terms = Sequence[Mapping[str, Any]]  # a node must match one of them; with none,
 def terms_of(node_selector: Mapping[str, Any] | None) -> Terms:
     terms: Terms = freeze((node_selector or {}).get("nodeSelectorTerms") or ())
     # To Kubernetes, an empty term matches no node.
-    return tuple(term for term in terms if any(term.values()))
+    return tuple(term for term in terms if term and any(term.values()))
 
 
 def required_terms(pod: Pod) -> Terms:

@@ -117,7 +117,7 @@ def decode_candidates(body: bytes, last: Candidates | None = None) -> Candidates
         raise MalformedRequestError("the request has neither NodeNames nor Nodes")
     _limit(args.nodes, b'"metadata"', _MAX_NODES)
     nodes = _decode("node", args.nodes, _decode_identities).items or []
-    return Candidates(pod, [node.metadata.name for node in nodes], args)
+    return Candidates(pod, tuple(node.metadata.name for node in nodes), args)
 
 
 def decode_binding(body: bytes) -> Binding:

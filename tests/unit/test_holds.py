@@ -103,6 +103,20 @@ def test_a_choice_that_shows_is_held_until_kube_scheduler_would_have_given_up(sc
     assert scene.after(60) == {}
 
 
+def test_a_hold_that_rests_on_a_verb_alone_is_nothing_that_a_successor_could_watch(scene):
+    db = make_pod("db", volumes=MOUNT)
+    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    scene.add(db)
+    scene.after(15)
+    assert scene.keeper.is_ahead_of_watches(), "the choice has not shown"
+    scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
+    scene.after(0)
+    assert not scene.keeper.is_ahead_of_watches()
+    unseen = make_pod("unseen", volumes=MOUNT)
+    scene.keeper.try_keep_place(unseen, scene.engine.filter(unseen, "ab"))
+    assert scene.keeper.is_ahead_of_watches(), "the pod has not shown"
+
+
 def test_a_hold_ends_when_kube_schedulers_own_filters_refuse_the_pod(scene):
     scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
     scene.add(db := make_pod("db", volumes=MOUNT))

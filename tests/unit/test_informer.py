@@ -11,6 +11,7 @@ from extender._informer.informer import Informer
 from extender._informer.source import Page, WatchEvent
 from extender._kube.backoff import Backoff
 from extender._kube.errors import ApiError
+from extender._scheduling.binding.takeover import catch_up
 from tests.support.clock import VirtualClock
 
 
@@ -393,3 +394,20 @@ def test_backoff_doubles_with_jitter_up_to_its_ceiling():
         base <= delay <= 2 * base for base, delay in zip([1, 2, 4, 4, 4], delays, strict=True)
     )
     assert len(set(delays)) == 5
+
+
+@pytest.mark.parametrize(
+    ("seen", "storage", "lists"),
+    [(1000, 1000, 1), (1001, 1001, 2), (None, 1000, 2), (503, 503, 2)],
+    ids=["reached", "not reached", "not known", "reached before a restore"],
+)
+async def test_a_takeover_lists_unless_the_watch_has_what_the_predecessor_saw(
+    script, informer, clock, seen, storage, lists
+):
+    script.answer_list(Item("a"), version="1000")
+    await eventually(lambda: informer.not_ready_reason() is None)
+    script.revision = storage
+    catching_up = asyncio.create_task(catch_up(informer, seen, clock))
+    await clock.advance(1.5)
+    await catching_up
+    assert script.lists == lists

@@ -306,3 +306,13 @@ async def test_what_a_holder_had_seen_is_void_once_an_older_release_has_held_the
     await _stop(await start())
     storage.lease["spec"]["renewTime"] = "2030-01-01T00:00:00.000000Z"
     assert (await start()).seen == {}
+
+
+async def test_revisions_are_not_compared_once_the_lease_has_gone_back(start, storage, clock):
+    await _stop(await start())
+    restored = storage.lease
+    successor = await start()
+    assert successor.seen
+    storage.lease = restored
+    await clock.advance(2)
+    assert (len(successor.takeovers), successor.seen) == (2, {})

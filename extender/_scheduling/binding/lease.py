@@ -95,7 +95,7 @@ class BinderLease(BindPermit):
         self._caught_up = False
         # What predecessors may have in flight, until a takeover has dealt with it.
         self._inherited: Sequence[Announcement] = ()
-        self._unannounced = self._after_expiry = False
+        self._unannounced = self._after_expiry = self._went_back = False
         self._write_took = 0.0
         self._error, self._failing_since = "", math.inf
         self._hurry = asyncio.Event()
@@ -204,6 +204,7 @@ class BinderLease(BindPermit):
         if lease and previous and not lease.follows(previous):
             log.warning("Binder lease went back", lease=self.name, holder=lease.holder or None)
             self._unannounced |= previous.holder not in ("", self.identity)  # its list is lost
+            self._went_back = True
             self._end_term()
         elif self._term is not None and (lease is None or lease.term != self._term):
             self._end_term()
@@ -226,7 +227,8 @@ class BinderLease(BindPermit):
         if self._valid_until == -math.inf:
             log.info("Acquired binder lease", lease=self.name, identity=self.identity)
         if self._term is None:  # someone else may have held it since we did
-            seen = lease.seen if lease and not (self._unannounced or self._after_expiry) else {}
+            is_clean = not (self._unannounced or self._after_expiry or self._went_back)
+            seen = lease.seen if lease and is_clean else {}
             self._term, self._takeover = held.term, asyncio.create_task(self._catch_up(seen))
         self._valid_until, self._just_held = valid_until, held
 
@@ -246,7 +248,7 @@ class BinderLease(BindPermit):
         self._announcements.open(self._inherited)
         log.info("Caught up as binder", lease=self.name, afterExpiry=self._after_expiry)
         self._caught_up, self._inherited = True, ()
-        self._unannounced = self._after_expiry = False
+        self._unannounced = self._after_expiry = self._went_back = False
 
     def _raise_if_takeover_died(self) -> None:
         """We would go on renewing the Lease, and nothing would ever bind."""

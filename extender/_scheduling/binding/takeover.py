@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from extender._cache.cluster import ClusterCache
@@ -11,7 +12,7 @@ from extender._informer.source import ApiSource
 from extender._kube.backoff import Backoff
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
-from extender._kube.leases import Announcement, Revisions
+from extender._kube.leases import Announcement
 from extender._kube.resource import PODS
 from extender._model.pod import Pod, decode_pod
 from extender._scheduling.binding.settler import Settler
@@ -25,25 +26,15 @@ _CONCURRENCY = 200
 _MAX_REJECTIONS = 5
 
 
-def last_changes(informers: Sequence[Informer[Any]], cache: ClusterCache) -> Revisions:
-    """What a successor must have seen, to know all that we know."""
-    if cache.reservations:  # our own watch has not shown these binds
-        return {}
-    return {each.name: each.last_change() for each in informers if not each.not_ready_reason()}
-
-
-async def catch_up(informers: Sequence[Informer[Any]], seen: Revisions, clock: Clock) -> None:
-    """List again whatever the watches cannot show to be as current as the predecessor had it."""
-
-    def behind() -> list[Informer[Any]]:
-        return [i for i in informers if i.name in seen and not i.has_handled(seen[i.name])]
-
-    for informer in informers:
-        if informer.name not in seen:
-            informer.relist()
-    await clock.until(lambda: not behind(), _WATCH_PATIENCE)
-    for informer in behind():
-        informer.relist()
+async def catch_up(informer: Informer[Any], seen: int | None, clock: Clock) -> None:
+    """List again, unless the watch reaches the last change that the predecessor has `seen`."""
+    with suppress(ApiError):
+        if seen is not None and await clock.until(
+            lambda: informer.has_handled(seen), _WATCH_PATIENCE
+        ):
+            await informer.probe()  # after a restore, our revisions would be another history's
+            return
+    informer.relist()
 
 
 async def inherit_bindings(

@@ -46,8 +46,8 @@ class Choices:
     def is_settling(self, pod: Pod) -> bool:
         return not self._claims.pin(pod).settled and bool(self._engine.rules_for(pod))
 
-    def any_unshown(self) -> bool:
-        recent = self._engine.now() - UNPROVEN_SECONDS
+    def any_unshown(self, within: float) -> bool:
+        recent = self._engine.now() - within
         return any(c.passed and not c.shown and c.since > recent for c in self._choices.values())
 
     def newest_unshown(self) -> float:

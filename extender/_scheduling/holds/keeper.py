@@ -93,7 +93,12 @@ class HoldKeeper:
 
     def awaits_a_choice(self) -> bool:
         """Whether a pod has passed whose place a successor could not know of yet."""
-        return self._choices.any_unshown()
+        return self._choices.any_unshown(UNPROVEN_SECONDS)
+
+    def is_ahead_of_watches(self) -> bool:
+        """Whether a pod, a choice or a nomination is known to us from a verb alone."""
+        promised = self._clock.time() - self.nominations.newest_unshown() < _UNSEEN_SECONDS
+        return bool(self._unseen) or promised or self._choices.any_unshown(_UNSEEN_SECONDS)
 
     def begin_attempt(self, pod: Pod) -> None:
         self._cache.end_hold(pod.uid, "shortlist")
