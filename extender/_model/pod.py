@@ -170,7 +170,7 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
         uid=meta.uid or f"{namespace}/{meta.name}",  # only hand-written requests lack a UID
         resource_version=meta.resource_version,
         labels=share_map(meta.labels),
-        annotations=meta.shared_annotations(),
+        annotations=meta.shared_annotations(unique=OWN_ANNOTATIONS),
         owner=share(Owner(owner.kind, owner.name, owner.uid)) if owner else None,
         scheduler_name=share(spec.scheduler_name),
         node_name=share(spec.node_name),

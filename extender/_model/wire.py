@@ -1,10 +1,11 @@
 """The few fields that are read from the API server's JSON. The decoder skips all others."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
 
-from extender._model.frozen import FrozenMap, share_map
+from extender._model.frozen import FrozenMap, share, share_map
 
 # What decoding raises for JSON that is malformed, mistyped or nested too deeply.
 DECODE_ERRORS = (ValueError, RecursionError)
@@ -48,10 +49,15 @@ class ObjectMeta(Identity):
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
 
-    def shared_annotations(self) -> FrozenMap[str]:
-        if self.annotations:
-            self.annotations.pop(LAST_APPLIED, None)  # a second copy of the whole object
-        return share_map(self.annotations)
+    def shared_annotations(self, unique: Collection[str] = ()) -> FrozenMap[str]:
+        """The values of the `unique` keys never come twice, so they would only fill the caches."""
+        if notes := self.annotations:
+            notes.pop(LAST_APPLIED, None)  # a second copy of the whole object
+            if not notes.keys().isdisjoint(unique):
+                return FrozenMap(
+                    (share(k), v if k in unique else share(v)) for k, v in notes.items()
+                )
+        return share_map(notes)
 
 
 class Identified(Wire):

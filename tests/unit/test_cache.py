@@ -3,6 +3,8 @@ from structlog.testing import capture_logs
 
 from extender import Plugin
 from extender._cache.totals import Totals
+from extender._model import frozen
+from extender._model.pod import WOKEN
 from tests.support.model import World, make_node, make_pod
 
 
@@ -107,3 +109,13 @@ def test_totals_leave_out_draining_nodes_and_orphans():
     assert (totals.nodes, totals.pods) == (1, 1)
     assert (totals.requests["cpu"], totals.allocatable["cpu"]) == (1000, 4000)
     assert [node.name for node in totals.draining] == ["old"]
+
+
+def test_the_extenders_own_timestamps_do_not_fill_the_caches_of_shared_values():
+    def woken(number):
+        return make_pod("p", annotations={"team": "shop", WOKEN: str(number)})
+
+    woken(0)
+    before = len(frozen.share.__self__), len(frozen._maps)
+    assert [woken(n).annotations[WOKEN] for n in range(50)] == list(map(str, range(50)))
+    assert (len(frozen.share.__self__), len(frozen._maps)) == before
