@@ -31,7 +31,6 @@ from extender._scheduling.journal import Journal
 from extender._scheduling.objects import WritableObjects
 from extender._scheduling.pods import PodClient
 from extender._scheduling.preemption import Preemption
-from extender._scheduling.ranking import Ranking
 from extender._scheduling.scale_down import ScaleDownProtection
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
@@ -106,7 +105,6 @@ class Extender:
             waiting=self.waiting,
             holds=self._holds,
             turns=Turns(engine, self.waiting, self._waker, clock),
-            ranking=Ranking(engine),
             preemption=Preemption(engine, budgets, nominations, self.waiting, clock),
             journal=journal,
             sync_timeout=settings.sync_timeout,

@@ -92,11 +92,6 @@ class Engine:
         self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
         self.cache.registry.replace_listeners([self._slots, *(rule.host for rule in self.rules)])
 
-    @property
-    def version(self) -> object:
-        """Changes with the policy, and with any pod, node or feed that a rule goes by."""
-        return self.rules, [rule.host.domains.latest for rule in self.rules]
-
     def exemption(self, pod: Pod) -> str | None:
         if pod.daemon:
             return "it belongs to a DaemonSet"

@@ -13,7 +13,6 @@ from extender._scheduling.gate import Gate
 from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal, summarize
 from extender._scheduling.preemption import Preemption, Victims
-from extender._scheduling.ranking import Ranking
 from extender._scheduling.waiting.queue import WaitingPods
 from extender._scheduling.waiting.turns import Turns
 from extender._telemetry.logs import LogThrottle, log
@@ -31,7 +30,6 @@ class Scheduler:
     waiting: WaitingPods
     holds: HoldKeeper
     turns: Turns
-    ranking: Ranking
     preemption: Preemption
     journal: Journal
     sync_timeout: float
@@ -59,7 +57,6 @@ class Scheduler:
             previous_bind.note_refusal()
         if result.feasible:
             previous_bind.expect_bind(pod.uid)
-            self.ranking.expect(pod, result.feasible)
             self._note_passed(pod, len(names), result)
         elif names:
             self.attempts.note_refused(pod.uid)
@@ -75,7 +72,7 @@ class Scheduler:
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Priorities:
         await self._pass_gate("prioritize", pod)
-        priorities = self.ranking.priorities(pod, names)
+        priorities = self.engine.priorities(pod, names)
         log.debug("Scored pod", pod=pod.key, nodes=len(names), preferred=len(priorities.names))
         return priorities
 

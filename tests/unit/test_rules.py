@@ -32,6 +32,7 @@ def test_scores_are_the_weighted_mean_of_the_rules():
     world = a_full_and_b_empty(CAP | {"mode": "prefer"}, throttle)
     assert world.scores(make_pod("new")) == {"a": 6, "b": 10}  # (0 + 3 * 80) / 4
     assert world.engine.scores(make_pod("new"), "ab") == [6, 10]
+    assert world.engine.priorities(make_pod("new"), "ab") == (["b"], [4])
 
 
 @pytest.mark.parametrize(

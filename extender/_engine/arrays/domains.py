@@ -1,6 +1,7 @@
 """Groups a rule's nodes into domains, and notes when each domain last changed."""
 
 from collections.abc import Hashable
+from itertools import count
 
 import numpy as np
 
@@ -16,12 +17,12 @@ class Domains:
         self.members: dict[int, dict[str, Node]] = {}
         self.samples: dict[int, Node] = {}  # any one node of each domain
         self.generations = np.zeros(1, np.int64)  # of each domain; no value comes twice
-        self.latest = 0  # the highest generation so far
         self.apart: dict[str, Hashable] = {}  # by node: the key of the domain that it stands beside
         self._slots = slots
         self._by_slot = np.zeros(1, np.intp)
         self._numbering: Numbering[Hashable] = Numbering()
         self._keys: dict[int, Hashable] = {}
+        self._serial = count(1)
         self._checkpoints: list[dict[int, int]] = []
 
     def enter(self, node: Node, key: Hashable, *, apart: bool) -> None:
@@ -56,7 +57,7 @@ class Domains:
             self._outdate(self._numbering.numbers.get(self.apart[node_name], 0))
 
     def touch_all(self) -> None:
-        self.generations[1:] = self.latest = self.latest + 1
+        self.generations[1:] = next(self._serial)
         self.abandon_checkpoints()
 
     def abandon_checkpoints(self) -> None:
@@ -75,7 +76,7 @@ class Domains:
         if domain:
             if self._checkpoints:
                 self._checkpoints[-1].setdefault(domain, self.generations.item(domain))
-            self.generations[domain] = self.latest = self.latest + 1
+            self.generations[domain] = next(self._serial)
 
     def _covering_all_slots(self) -> Indexes:
         if len(self._by_slot) < len(self._slots.in_service):
