@@ -89,7 +89,8 @@ class NodeSlots(Listener):
             if self._index is None or self._unindexed:
                 self._index, self._unindexed = NameIndex(self.by_name), set()
             slots = self._index.look_up(names)
-        if type(names) is tuple:  # a list could change
+        # A list could change, and unknown names could be of any size.
+        if type(names) is tuple and np.count_nonzero(slots) == len(slots):
             self._last = names, slots
         return slots
 

@@ -19,7 +19,7 @@ from extender._scheduling.binding.settler import Settler
 from extender._scheduling.pods import FENCE, PodClient
 from extender._telemetry.logs import log
 
-_WATCH_PATIENCE = 1.0
+_PATIENCE = 1.0  # with a watch that is behind
 _SETTLING = 8.0
 _FENCING = 35.0  # enough for a webhook with the longest timeout that Kubernetes allows
 _CONCURRENCY = 200
@@ -28,10 +28,8 @@ _MAX_REJECTIONS = 5
 
 async def catch_up(informer: Informer[Any], seen: int | None, clock: Clock) -> None:
     """List again, unless the watch reaches the last change that the predecessor has `seen`."""
-    with suppress(ApiError):
-        if seen is not None and await clock.until(
-            lambda: informer.has_handled(seen), _WATCH_PATIENCE
-        ):
+    if seen is not None and await clock.until(lambda: informer.has_handled(seen), _PATIENCE):
+        with suppress(ApiError):
             await informer.probe()  # after a restore, our revisions would be another history's
             return
     informer.relist()
