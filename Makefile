@@ -74,7 +74,7 @@ manifests: ## Render manifests/kube-extender.yaml from the chart (needs helm)
 	manifests/render.sh >manifests/kube-extender.yaml
 
 .PHONY: test-manifests
-test-manifests: $(VENV)/.dev ## Check the chart, alerts and workflow (needs helm, promtool, actionlint)
+test-manifests: $(VENV)/.dev ## Check the chart, alerts and workflow (needs .ci/install-tools)
 	helm lint --strict --quiet manifests/chart --set image.repository=kube-extender \
 		--kube-version v1.34.3
 	$(BIN)/pytest manifests/tests $(ARGS)
