@@ -1,5 +1,8 @@
 """`scaleUp: true`: the autoscaler adds the nodes that the waiting pods need, and no more."""
 
+import time
+from datetime import datetime
+
 from extender.sandbox import node, pod, wait_until
 from tests.support.autoscaler import Autoscaler
 from tests.support.scenes import (
@@ -111,6 +114,19 @@ def test_no_second_node_is_asked_for_while_the_first_is_unused(api, enforce):
     [renewed] = wait_until(lambda: marked(api))
     assert renewed["metadata"]["uid"] != placeholder["metadata"]["uid"]
     assert len(placements(api)) == 2
+
+
+def test_a_new_node_is_noticed_although_its_hostname_is_not_new(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
+    extender = enforce(RULE)
+    [placeholder] = wait_until(lambda: marked(api))
+    created = datetime.fromisoformat(placeholder["metadata"]["creationTimestamp"])
+    wait_until(lambda: time.time() >= created.timestamp() + 1)
+    booting = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
+
+    api.create(node("new", labels={"kubernetes.io/hostname": "a"}, taints=booting))
+
+    assert "a node has registered" in extender.wait_for_log("Deleted placeholder")
 
 
 def test_the_karpenter_form_only_prefers_a_new_hostname(api, enforce):

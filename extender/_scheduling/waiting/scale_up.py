@@ -144,9 +144,10 @@ class ScaleUp:
                 self.journal.note(waiter, "scale-up", note)
 
     async def _tend(self, pod: Pod, placeholder: Placeholder) -> str | None:
-        known = known_hostnames(pod)
-        nodes = self.engine.cache.nodes.values()
-        if any(_hostname(node) not in known and placeholder.suits(node) for node in nodes):
+        known, nodes = known_hostnames(pod), self.engine.cache.nodes.values()
+        # Either sign can fail: hostnames are reused, and times are in whole seconds.
+        new = (node for node in nodes if _hostname(node) not in known or node.created > pod.created)
+        if any(map(placeholder.suits, new)):
             await self._delete(pod, "a node has registered")
             return None
         if self.clock.time() - pod.created > _LIFETIME:
