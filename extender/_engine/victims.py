@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from extender._engine.engine import Engine
-from extender._model.affinity import relies_on
 from extender._model.budget import Budget
 from extender._model.pod import Pod
+from extender._model.topology import relies_on
 
 
 class Allowances:

@@ -6,7 +6,7 @@ from typing import Any
 from extender._model.frozen import freeze
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.selector import matches_expression, matches_selector
+from extender._model.selector import matches_expression
 
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -40,28 +40,17 @@ def selects(pod: Pod, node: Node) -> bool:
     return selected and matches_terms(required_terms(pod), node)
 
 
+def tolerates(pod: Pod, node: Node) -> bool:
+    return pod.tolerates(taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+
+
 def suits(pod: Pod, node: Node) -> bool:
     """By selector, affinity and taints."""
-    hard = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
-    return selects(pod, node) and pod.tolerates(hard)
+    return selects(pod, node) and tolerates(pod, node)
 
 
 def has_resources_for(pod: Pod, node: Node, names: Iterable[str] | None = None) -> bool:
     return len(node.pods) < node.allocatable["pods"] and not any(
         pod.requests[name] and 0 < node.allocatable[name] < node.requests[name] + pod.requests[name]
         for name in (pod.requests if names is None else names)
-    )
-
-
-def relies_on(pod: Pod, node: Node, other: Pod, others_node: Node) -> bool:
-    """Whether kube-scheduler may have passed the node only because the other pod is where it is."""
-    for term in (pod.spec.affinity.get("podAffinity") or {}).get(REQUIRED) or ():
-        if matches_selector(term.get("labelSelector"), other.labels):
-            return True
-    return any(
-        each.get("whenUnsatisfiable") == "DoNotSchedule"
-        and other.namespace == pod.namespace
-        and node.labels.get(key := each.get("topologyKey", "")) != others_node.labels.get(key)
-        and matches_selector(each.get("labelSelector"), other.labels)
-        for each in pod.spec.topology_spread_constraints
     )

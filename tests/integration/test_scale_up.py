@@ -3,9 +3,11 @@
 import time
 from datetime import datetime
 
+from extender._model.affinity import REQUIRED
 from extender.sandbox import node, pod, wait_until
 from tests.support.autoscaler import Autoscaler
 from tests.support.scenes import (
+    BROKERS,
     ONE_PER_NODE,
     broker,
     per_zone,
@@ -14,6 +16,7 @@ from tests.support.scenes import (
     wait_for_note,
     wait_for_refusal,
 )
+from tests.support.volumes import ZONE
 
 RULE = ONE_PER_NODE[0] | {"scaleUp": True}
 KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -53,7 +56,21 @@ def test_a_zone_cap_grows_only_a_group_in_a_free_zone(api, enforce):
         wait_until(lambda: [each for each in marked(api) if "['a', 'b']" in str(each["spec"])])
 
     [added] = autoscaler.added
-    assert api.get("Node", added)["metadata"]["labels"]["topology.kubernetes.io/zone"] == "b"
+    assert api.get("Node", added)["metadata"]["labels"][ZONE] == "b"
+
+
+def test_nodes_come_in_the_zones_that_the_pods_own_spread_allows(api, enforce):
+    api.create_all([node("a", zone="a"), node("b", zone="b"), broker("in-a", "a")])
+    enforce(RULE)
+    spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = BROKERS["podSelector"]
+
+    with Autoscaler(api, {"zone": "a"}, {"zone": "b"}) as autoscaler:
+        api.create_all(broker(f"new-{n}", topologySpreadConstraints=[spread]) for n in range(3))
+        wait_until(lambda: len(placements(api)) == 4, timeout=120)
+
+    zones = [api.get("Node", name)["metadata"]["labels"][ZONE] for name in autoscaler.added]
+    assert zones == ["a", "b"]
 
 
 def test_no_node_is_asked_for_where_none_would_help(api, enforce):
@@ -62,9 +79,11 @@ def test_no_node_is_asked_for_where_none_would_help(api, enforce):
     extender = enforce(per_zone(1, scaleUp=True), limits | {"scaleUp": True})
 
     api.create(pod("too-large", requests={"cpu": 1}, limits={"cpu": 99}))
-    api.create(broker("tied-to-zone", nodeSelector={"topology.kubernetes.io/zone": "a"}))
+    api.create(broker("tied-to-zone", nodeSelector={ZONE: "a"}))
+    beside = {"topologyKey": ZONE, "labelSelector": BROKERS["podSelector"]}
+    api.create(broker("tied-to-pod", affinity={"podAffinity": {REQUIRED: [beside]}}))
 
-    for name in "too-large", "tied-to-zone":
+    for name in "too-large", "tied-to-zone", "tied-to-pod":
         wait_for_note(extender, name, "a new one would not take it either")
     assert not placeholders(api)
 

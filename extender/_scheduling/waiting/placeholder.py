@@ -12,6 +12,7 @@ from extender._engine.new_node import Requirements
 from extender._model.affinity import HOSTNAME, REQUIRED, Terms, matches_terms, required_terms
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.selector import matches_expression
 
 LABEL = "kube-extender/placeholder"
 MESSAGE = "It stands in for pods that need a new node, and never runs."
@@ -48,7 +49,7 @@ class Placeholder:
             names_node = any(
                 e.get("operator") == "In" for part in parts for e in part.get("matchFields") or ()
             )
-            if not names_node and _is_satisfiable([*selector, *expressions], requirements):
+            if not names_node and _is_satisfiable([*selector, *expressions, *requirements]):
                 terms.append({"matchExpressions": [*expressions, *requirements]})
             if len(terms) == _MAX_TERMS:
                 break
@@ -127,10 +128,15 @@ def known_hostnames(placeholder: Pod) -> set[str]:
     return {value for expression in last for value in expression.get("values", ())}
 
 
-def _is_satisfiable(own: Sequence[Mapping[str, Any]], requirements: Requirements) -> bool:
-    excluded = {each["key"]: set(each["values"]) for each in requirements if "values" in each}
+def _is_satisfiable(expressions: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether a new node could have one of the values of each label that must be among some."""
+
+    def allows(key: str, value: str) -> bool:
+        on_key = (each for each in expressions if each["key"] == key)
+        return key != HOSTNAME and all(matches_expression(each, {key: value}) for each in on_key)
+
     return all(
-        each["key"] != HOSTNAME and set(each["values"]) - excluded.get(each["key"], set())
-        for each in own
+        any(allows(each["key"], value) for value in each["values"])
+        for each in expressions
         if each.get("operator") == "In"
     )

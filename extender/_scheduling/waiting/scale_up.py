@@ -19,6 +19,7 @@ from extender._kube.resource import POD_STATUSES, PODS
 from extender._model.affinity import HOSTNAME
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.topology import depends_on_other_pods, open_domains
 from extender._scheduling.holds.claims import ClaimWatch, claim_keys
 from extender._scheduling.journal import Journal
 from extender._scheduling.waiting.placeholder import (
@@ -95,6 +96,12 @@ class ScaleUp:
                 self.journal.note(waiter, "scale-up", None)
                 continue
             wishes: tuple[Any, ...] = pod.scheduler_name, pod.spec.node_selector, pod.spec.affinity
+            if depends_on_other_pods(pod):
+                wishes += (
+                    pod.namespace,
+                    pod.owner or pod.labels,
+                    pod.spec.topology_spread_constraints,
+                )
             alike = self.engine.equivalence_key(pod), waiter.offer, wishes, *claim_keys(pod)
             if alike not in known:
                 found = self._placeholder_for(waiter)
@@ -118,7 +125,8 @@ class ScaleUp:
         if requirements is None:
             return _NO_HELP
         ignored = [name for r in self.engine.rules for name in r.spec.plugin.unadvertised_resources]
-        pin = self.claims.pin(pod)
+        pin, cache = self.claims.pin(pod), self.engine.cache
+        requirements += open_domains(pod, cache.nodes.values(), cache.namespaces)
         return (not pin.node and Placeholder.of(pod, requirements, pin.terms, ignored)) or _NO_HELP
 
     async def _reconcile(self, needs: dict[str, _Need]) -> None:
