@@ -16,7 +16,7 @@ from tests.support.scenes import (
     wait_for_note,
     wait_for_refusal,
 )
-from tests.support.volumes import ZONE
+from tests.support.volumes import CONTROLLERS, ZONE, claim, mounting, volume
 
 RULE = ONE_PER_NODE[0] | {"scaleUp": True}
 KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -71,6 +71,24 @@ def test_nodes_come_in_the_zones_that_the_pods_own_spread_allows(api, enforce):
 
     zones = [api.get("Node", name)["metadata"]["labels"][ZONE] for name in autoscaler.added]
     assert zones == ["a", "b"]
+
+
+def test_each_pod_gets_a_node_in_the_zone_of_its_own_volume(sandbox, api, enforce):
+    sandbox.start_controller_manager(CONTROLLERS)
+    for zone in "a", "b":
+        api.create({"kind": "Namespace", "metadata": {"name": f"team-{zone}"}})
+        api.create_all([node(zone, zone=zone), broker(f"in-{zone}", zone)])
+        api.create(volume(zone, ZONE, zone))
+        data = claim("data", "static")
+        data["metadata"]["namespace"], data["spec"]["volumeName"] = f"team-{zone}", zone
+        api.create(data)
+        api.create(broker(f"of-{zone}", namespace=f"team-{zone}", volumes=mounting("data")))
+    enforce(RULE)
+
+    with Autoscaler(api, {"zone": "c"}, {"zone": "b"}, {"zone": "a"}) as autoscaler:
+        wait_until(lambda: len(placements(api)) == 4, timeout=120)
+
+    assert len(autoscaler.added) == 2
 
 
 def test_no_node_is_asked_for_where_none_would_help(api, enforce):
