@@ -153,6 +153,17 @@ def test_no_second_node_is_asked_for_while_the_first_is_unused(api, enforce):
     assert len(placements(api)) == 2
 
 
+def test_a_new_node_that_other_pods_have_filled_is_not_waited_for(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a"), node("new", cpu=8)])
+    api.create(pod("unrelated", node="new", requests={"cpu": 7}))
+    enforce(RULE)
+
+    with Autoscaler(api) as autoscaler:
+        api.create(broker("waiting", requests={"cpu": 2}))
+
+        assert [wait_for_bind(api, "waiting")] == autoscaler.added
+
+
 def test_a_new_node_is_noticed_although_its_hostname_is_not_new(api, enforce):
     api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
     extender = enforce(RULE)

@@ -16,7 +16,7 @@ from extender._engine.rule import Rule
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import POD_STATUSES, PODS
-from extender._model.affinity import HOSTNAME
+from extender._model.affinity import HOSTNAME, has_resources_for
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._model.topology import depends_on_other_pods, open_domains
@@ -173,9 +173,9 @@ class ScaleUp:
         if unused := next((node for node in young if not self._is_used(waiter.pod, node)), None):
             return f"No further node is asked for until the new node {unused.name} is used.", False
         # kube-scheduler may not have offered a new node yet that has room for more.
-        latest = max((p.scheduled or p.created for node in young for p in node.pods), default=0)
-        has_room = self.engine.accepted(waiter.pod, [node.name for node in young])
-        settled = not has_room or waiter.refused_at >= latest + 1
+        roomy = [node for node in young if self._has_room(waiter.pod, node)]
+        latest = max((p.scheduled or p.created for node in roomy for p in node.pods), default=0)
+        settled = waiter.refused_at >= latest + 1
         if now < self._failure[0]:
             return None, False
         if not (waiter.has_fresh_offer(now) and settled and self.may_create()):
@@ -198,7 +198,11 @@ class ScaleUp:
         residents = [each for each in node.pods if not self.engine.exemption(each)]
         if any(rule.host.matches(each) for rule in self._scaling_rules(pod) for each in residents):
             return True
-        return bool(node.draining or (residents and self.engine.check(pod, node.name)))
+        return bool(node.draining or (residents and not self._has_room(pod, node)))
+
+    def _has_room(self, pod: Pod, node: Node) -> bool:
+        fits = not node.unreachable and has_resources_for(pod, node)
+        return fits and self.engine.check(pod, node.name) is None
 
     async def _mark_unschedulable(self, name: str) -> None:
         """Autoscalers go by this condition, which is dropped if it is given at creation."""
