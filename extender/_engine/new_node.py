@@ -17,7 +17,7 @@ from extender._model.pod import Pod
 
 _NEW = "kube-extender-new"
 _ZONE, _INSTANCE_TYPE = "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type"
-_MAX_TEMPLATES, _MAX_VALUES = 10, 100
+_MAX_TEMPLATES, _MAX_VALUES = 30, 100
 
 Requirements = list[dict[str, Any]]  # as in a node selector term
 
@@ -27,7 +27,8 @@ def requirements_for_new_node(
 ) -> Requirements | None:
     """None if no new node like the named ones would help."""
     nodes = filter(None, map(engine.cache.nodes.get, names))
-    kinds = {(n.allocatable, n.labels.get(_ZONE), n.labels.get(_INSTANCE_TYPE)): n for n in nodes}
+    # On a cloud, nodes of one instance type differ by some kilobytes of memory.
+    kinds = {(n.labels.get(_INSTANCE_TYPE, n.allocatable), n.labels.get(_ZONE)): n for n in nodes}
     domain_keys: dict[str, Node] = {}  # each with a node that its change made acceptable
     useful: set[str] = set()  # this and the next are instance types
     useless: set[str] = set()
