@@ -2,7 +2,7 @@
 
 from extender._cli.terminal import plural
 from extender._model.duration import format_duration
-from extender._model.reasons import SIGNATURE
+from extender._model.reasons import SIGNATURE, is_schedulers_refusal
 from extender._model.reports import Explanation, Hold
 
 _HELD_BECAUSE = {
@@ -66,6 +66,8 @@ def _verdicts(report: Explanation) -> list[str]:
         return ["is pending: the extender knows of no node."]
     if report.vetoed:
         return ["is pending: the rules would refuse it even after kube-scheduler's preemption."]
+    if report.offered is None and is_schedulers_refusal(message):  # the rules were never asked
+        return ["is pending: kube-scheduler's own filters refuse it.", f"By its rules, {share}."]
     if not accepted:
         return [f"is pending: the extender refuses {len(report.nodes):,} of {total}."]
     if report.offered is not None and accepted.isdisjoint(report.offered):
@@ -86,8 +88,6 @@ def _verdicts(report: Explanation) -> list[str]:
             "The extender turned it away at its last attempt. Either that has only just changed,"
             " or kube-scheduler's own filters exclude the nodes accepted below.",
         ]
-    if message.startswith("0/"):
-        return ["is pending: kube-scheduler's own filters refuse it.", f"By its rules, {share}."]
     if message:
         return ["is pending: its last attempt ended in an error.", f"By its rules, {share}."]
     return [f"is pending: kube-scheduler has not tried it yet, and {share}."]

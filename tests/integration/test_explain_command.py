@@ -129,3 +129,16 @@ def test_a_pod_authors_text_is_shown_literally(api, serve, tmp_path):
     assert r"[red]x[/]\x1b[2J\x9b\u202e\nAccepted" in text
     for printed in text, explain(extender, "web", "-o", "json"):
         assert printed.replace("\n", "").isprintable()
+
+
+def test_kube_schedulers_refusal_leads_even_if_the_rules_would_refuse_too(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    api.create_all([pod("huge", requests={"cpu": 99}), broker("lost", nodeSelector={"no": "such"})])
+    sandbox.start_scheduler(extender := serve(policy=[*ONE_PER_NODE, FIT]))
+
+    for name in "huge", "lost":
+        wait_until(lambda name=name: extender.explain(name)["schedulingMessage"])
+        assert explain(extender, name).startswith(
+            f"default/{name} is pending: kube-scheduler's own filters refuse it.\n"
+            "By its rules, the extender accepts 0 of 1 node.\n"
+        )
