@@ -2,7 +2,7 @@
 
 from extender._cli.terminal import plural
 from extender._model.duration import format_duration
-from extender._model.reasons import SIGNATURE, is_schedulers_refusal
+from extender._model.reasons import SIGNATURE, is_schedulers_refusal, mentions_refusal
 from extender._model.reports import Explanation, Hold
 
 _HELD_BECAUSE = {
@@ -82,11 +82,11 @@ def _verdicts(report: Explanation) -> list[str]:
         return ["is pending: the extender cannot bind any pod.", report.bind_blocker]
     if report.offered is not None:
         return ["is pending, but room has appeared, and it will be tried again in its turn."]
-    if SIGNATURE in message:
+    if mentions_refusal(message):
         return [
-            f"is pending, though {share}.",
-            "The extender turned it away at its last attempt. Either that has only just changed,"
-            " or kube-scheduler's own filters exclude the nodes accepted below.",
+            "is pending: the extender refused it at its last attempt.",
+            f"Now {share}. Either that has only just changed, or kube-scheduler's own filters"
+            " exclude the nodes accepted below. Only the binder knows which nodes were offered.",
         ]
     if message:
         return ["is pending: its last attempt ended in an error.", f"By its rules, {share}."]

@@ -2,6 +2,7 @@ import json
 
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import error_of, output_of, words
+from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import ONE_PER_NODE, broker, wait_for_refusal, wait_for_status
 
 FIT = {"name": "fit", "plugin": "ResourceFit"}
@@ -142,3 +143,16 @@ def test_kube_schedulers_refusal_leads_even_if_the_rules_would_refuse_too(sandbo
             f"default/{name} is pending: kube-scheduler's own filters refuse it.\n"
             "By its rules, the extender accepts 0 of 1 node.\n"
         )
+
+
+def test_a_standby_leads_with_the_refusal_and_not_with_the_nodes_it_accepts(sandbox, api, replica):
+    api.create_all([node("a"), node("b"), broker("occupant", "a")])
+    binder, standby = (replica(TAKE_LEASE, policy=ONE_PER_NODE) for _ in range(2))
+    sandbox.start_scheduler(binder)
+    api.create(broker("tied", nodeSelector={"kubernetes.io/hostname": "a"}))
+    wait_for_refusal(api, "tied")
+    wait_until(lambda: standby.explain("tied")["schedulingMessage"])
+
+    assert explain(standby, "tied").startswith(
+        "default/tied is pending: the extender refused it at its last attempt.\n"
+    )
