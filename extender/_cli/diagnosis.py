@@ -90,6 +90,11 @@ def _verdicts(report: Explanation) -> list[str]:
         ]
     if message:
         return ["is pending: its last attempt ended in an error.", f"By its rules, {share}."]
+    if report.claims:  # kube-scheduler writes no condition while it waits for one
+        return [
+            "is pending: it waits for a claim, or has not been tried yet.",
+            f"Check {', '.join(report.claims)}. By its rules, {share}.",
+        ]
     return [f"is pending: kube-scheduler has not tried it yet, and {share}."]
 
 

@@ -28,6 +28,7 @@ def explain(engine: Engine, pod: Pod) -> reports.Explanation:
         nodes=nodes,
         terminating=pod.terminating,
         scheduling_gates=[] if pod.node_name else list(pod.spec.scheduling_gates),
+        claims=[] if pod.node_name else [*pod.spec.claims, *pod.spec.resource_claims],
         hold=describe_hold(hold, engine.now()) if hold else None,
     )
 

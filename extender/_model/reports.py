@@ -179,6 +179,7 @@ class Explanation(Report):
     plan_version: int | None = None
     terminating: bool = False
     scheduling_gates: list[str] = []
+    claims: list[str] = []  # of volumes and devices, while it is pending
     hold: Hold | None = None
     offered: list[str] | None = None  # by kube-scheduler, when the extender last refused them all
     vetoed: bool = False  # kube-scheduler would preempt for it, but the rules would still refuse

@@ -4,6 +4,7 @@ from extender.sandbox import node, pod, wait_until
 from tests.support.commands import error_of, output_of, words
 from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import ONE_PER_NODE, broker, wait_for_refusal, wait_for_status
+from tests.support.workloads import claim, storage_class
 
 FIT = {"name": "fit", "plugin": "ResourceFit"}
 ECHO = """
@@ -155,4 +156,15 @@ def test_a_standby_leads_with_the_refusal_and_not_with_the_nodes_it_accepts(sand
 
     assert explain(standby, "tied").startswith(
         "default/tied is pending: the extender refused it at its last attempt.\n"
+    )
+
+
+def test_a_pod_whose_volume_is_never_provisioned_is_not_called_untried(sandbox, api, serve):
+    api.create_all([node("a"), storage_class("late", "example.com/absent"), claim("data", "late")])
+    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    api.create(pod("db", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]))
+    wait_until(lambda: "selected-node" in str(api.get("PersistentVolumeClaim", "data")))
+
+    assert explain(extender, "db").startswith(
+        "default/db is pending: it waits for a claim, or has not been tried yet.\nCheck data."
     )
