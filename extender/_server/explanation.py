@@ -28,5 +28,10 @@ def explanation(extender: Extender, pod: Pod) -> Explanation:
         report.offered = sorted(extender.engine.unpack(waiter.offer)) if waiter.offer else None
         report.vetoed = bool(waiter.vetoed)
         report.wake_error = waiter.wake_error
+        if waiter.unanswered > 1 and not waiter.wake_error:
+            report.wake_error = (
+                f"kube-scheduler has not answered {waiter.unanswered} wake-ups."
+                " Check that it is running."
+            )
         report.notes = list(waiter.notes.values())
     return report

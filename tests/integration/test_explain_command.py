@@ -168,3 +168,15 @@ def test_a_pod_whose_volume_is_never_provisioned_is_not_called_untried(sandbox, 
     assert explain(extender, "db").startswith(
         "default/db is pending: it waits for a claim, or has not been tried yet.\nCheck data."
     )
+
+
+def test_a_pod_is_not_told_to_wait_its_turn_while_kube_scheduler_is_down(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a"), broker("next")])
+    scheduler = sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    wait_for_refusal(api, "next")
+    scheduler.kill()
+
+    api.delete("Pod", "occupant")
+
+    wait_until(lambda: extender.explain("next")["wakeError"], timeout=40)
+    assert "cannot wake it. kube-scheduler has not answered" in words(explain(extender, "next"))
