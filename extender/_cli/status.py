@@ -53,7 +53,8 @@ def _summary(report: Status) -> list[Row]:
     plans = {None: "none yet", 0: "fixed at start-up"}
     rows.append(["Plan:", plans.get(report.plan_version, f"version {report.plan_version}")])
     if report.policy_error:
-        rows.append(["", Cell(f"the policy is rejected: {report.policy_error}", "red")])
+        verdict = "" if report.policy_valid else "the policy is rejected: "
+        rows.append(["", Cell(verdict + report.policy_error, "red")])
     nodes = {"draining": len(report.draining), "rejected": len(report.rejected)}
     pods = {"waiting": report.waiting_pods, "orphaned": len(report.orphans)}
     rows.append(["Binder:", _binder(report.binder)])

@@ -133,6 +133,7 @@ class Status(Report):
     orphan_ages: dict[str, float]
     reserved: list[Reserved]
     waiting: list[Waiting]
+    policy_valid: bool = False  # if so, `policy_error` is about publishing or about objects
     rejected_rules: list[RejectedRule] = []
     feeds: list[Check] = []
     holds: list[Hold] = []

@@ -39,6 +39,10 @@ class Plan:
         return None
 
     @property
+    def policy_valid(self) -> bool:
+        return True
+
+    @property
     def rejected_rules(self) -> dict[str, str]:
         """The SchedulingRules whose latest generation was rejected, and why."""
         return {}
@@ -101,6 +105,10 @@ class SharedPlan(Plan):
     @property
     def policy_error(self) -> str | None:
         return self._publisher.error
+
+    @property
+    def policy_valid(self) -> bool:
+        return self._publisher.policy_valid
 
     @property
     def rejected_rules(self) -> dict[str, str]:

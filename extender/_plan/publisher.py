@@ -76,6 +76,10 @@ class Publisher:
         causes = self._policy.error, self._delay, self._objects.error if self._objects else None
         return "; ".join(filter(None, causes)) or None
 
+    @property
+    def policy_valid(self) -> bool:
+        return self._policy.error is None
+
     def consider(self, sighting: Sighting) -> None:
         self._sighting = sighting
         self._sighted.set()

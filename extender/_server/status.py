@@ -32,6 +32,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         ],
         plan_version=extender.plan.version,
         policy_error=extender.plan.policy_error,
+        policy_valid=extender.plan.policy_valid,
         rules=[
             reports.RuleStatus(
                 *rule.spec.summary,

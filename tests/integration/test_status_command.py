@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import command, environment, error_of, output_of, words
+from tests.support.replicas import FOLLOW_PLAN, PLAN, create_policy, edit_policy
 from tests.support.scenes import ONE_PER_NODE, broker, policy_text, wait_for_status
 
 
@@ -112,3 +113,15 @@ def test_a_server_with_mutual_tls_is_reached_with_a_certificate(sandbox, serve):
     assert "--client-certificate" in error_of("status", "--server", url, *trust)
     assert "--certificate-authority" in error_of("status", "--server", url, *identity)
     assert "use https://" in error_of("status", "--server", url.replace("https", "http"))
+
+
+def test_a_valid_edit_that_cannot_be_published_is_not_called_rejected(api, replica):
+    create_policy(api, [])
+    extender = replica(FOLLOW_PLAN)
+    api.patch("ConfigMap", PLAN, {"immutable": True})
+    edit_policy(api, ONE_PER_NODE)
+    wait_until(lambda: extender.status()["policyError"])
+
+    text = words(output_of("status", "--server", extender.url))
+
+    assert "Plan: version 1 the edit is not published:" in text
