@@ -43,7 +43,7 @@ def status(remote: Remote, output: str) -> None:
         ],
     )
     for rule in report.rules:
-        _describe_rule(rule)
+        _describe_rule(rule, _stands_by(report.binder))
     _list_exceptions(report)
 
 
@@ -60,7 +60,7 @@ def _summary(report: Status) -> list[Row]:
     rows.append(["Binder:", _binder(report.binder)])
     if report.binder.error:
         rows.append(["", Cell(report.binder.error, "red")])
-    if report.binder.holder not in (None, report.binder.identity) and not report.waiting_pods:
+    if _stands_by(report.binder) and not report.waiting_pods:
         rows.append(["", "this replica stands by; only the binder lists the waiting pods"])
         del pods["waiting"]
     return [
@@ -68,6 +68,10 @@ def _summary(report: Status) -> list[Row]:
         ["Nodes:", f"{report.nodes:,} in service{_besides(nodes)}"],
         ["Pods:", f"{report.pods:,} placed ({len(report.reserved):,} reserved){_besides(pods)}"],
     ]
+
+
+def _stands_by(binder: Binder) -> bool:
+    return binder.holder not in (None, binder.identity)
 
 
 def _besides(counts: dict[str, int]) -> str:
@@ -102,8 +106,11 @@ def _usage(name: str, resource: Resource) -> Row:
     ]
 
 
-def _describe_rule(rule: RuleStatus) -> None:
-    if audit := rule.audit:
+def _describe_rule(rule: RuleStatus, standby: bool) -> None:
+    if rule.audit and standby:
+        say()
+        say(f"Rule {rule.name} is in audit. Ask the binder for its tally.")
+    elif audit := rule.audit:
         say()
         say(
             f"In {_age(audit.seconds)} of audit, rule {rule.name} would have refused"

@@ -1,5 +1,6 @@
 """Tallies what each rule in audit would have done, for the decision to enforce it."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ class AuditTally:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tallies: dict[Rule, _Tally] = {}
+        self._first_bind = math.inf  # a standby sees none, so its time is no evidence
 
     def follow_policy(self) -> None:
         audited = [rule for rule in self._engine.rules if rule.mode == "audit"]
@@ -48,6 +50,7 @@ class AuditTally:
         return verdicts
 
     def note_bind(self, pod: Pod, verdicts: dict[Rule, str]) -> None:
+        self._first_bind = min(self._first_bind, self._engine.now())
         for rule in verdicts.keys() & self._tallies:
             verdict, tally = verdicts[rule], self._tallies[rule]
             if verdict != "pass":
@@ -63,7 +66,7 @@ class AuditTally:
         if (tally := self._tallies.get(rule)) is None:
             return None
         return reports.Audit(
-            seconds=round(self._engine.now() - tally.since),
+            seconds=round(max(0, self._engine.now() - max(tally.since, self._first_bind))),
             binds=tally.verdicts.total(),
             would_refuse=tally.verdicts["would_refuse"] + tally.verdicts["no_node"],
             no_node=tally.verdicts["no_node"],

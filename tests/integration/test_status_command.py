@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import command, environment, error_of, output_of, words
-from tests.support.replicas import FOLLOW_PLAN, PLAN, create_policy, edit_policy
+from tests.support.replicas import FOLLOW_PLAN, PLAN, TAKE_LEASE, create_policy, edit_policy
 from tests.support.scenes import ONE_PER_NODE, broker, policy_text, wait_for_status
 
 
@@ -125,3 +125,21 @@ def test_a_valid_edit_that_cannot_be_published_is_not_called_rejected(api, repli
     text = words(output_of("status", "--server", extender.url))
 
     assert "Plan: version 1 the edit is not published:" in text
+
+
+def test_time_on_standby_does_not_pass_for_a_clean_audit(api, replica):
+    api.create(node("a"))
+    audited = [ONE_PER_NODE[0] | {"mode": "audit"}]
+    standby = replica(TAKE_LEASE, "--sync-timeout=60s", policy=audited)
+    binder = replica(TAKE_LEASE, "--sync-timeout=60s", policy=audited)
+
+    def audit(extender):
+        return extender.status()["rules"][0]["audit"]
+
+    assert binder.bind(api.create(broker("first")), "a") is None
+    wait_until(lambda: audit(binder)["seconds"] >= 2 and standby.status()["binder"]["holder"])
+
+    assert audit(standby)["seconds"] == 0
+    text = words(output_of("status", "--server", standby.url))
+    assert "Ask the binder for its tally" in text
+    assert "would have refused" not in text
