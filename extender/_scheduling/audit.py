@@ -1,6 +1,7 @@
 """Tallies what each rule in audit would have done, for the decision to enforce it."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from extender._model.pod import Pod
 from extender._telemetry import metrics
 
 _MAX_WORKLOADS, _SHOWN = 1000, 10
+_WEEK = 7 * 24 * 3600
 _VERDICTS = ("pass", "would_refuse", "no_node")
 
 
@@ -79,4 +81,8 @@ def _workload(pod: Pod) -> str:
     revision = pod.labels.get("pod-template-hash")
     if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
         kind, name = "Deployment", name.removesuffix(f"-{revision}")
+    # A CronJob's run ends in the minute that it was due, which tells it from a date or a number.
+    run = re.fullmatch(r"(.+)-([0-9]{8})", name) if kind == "Job" else None
+    if run and abs(pod.created - 60 * int(run[2])) < _WEEK:
+        kind, name = "CronJob", run[1]
     return f"{kind} {pod.namespace}/{name}"[:400]

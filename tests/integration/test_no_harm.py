@@ -1,5 +1,7 @@
 """What kube-scheduler would place is placed, and trouble shows where an operator looks."""
 
+import time
+
 from extender.sandbox import Sandbox, node, pod, wait_until
 from tests.support.commands import output_of, words
 from tests.support.replicas import FOLLOW_PLAN, TAKE_LEASE, create_policy, edit_policy
@@ -154,6 +156,21 @@ def test_audit_is_summed_up_for_the_decision_to_enforce(api, serve):
         for verdict in ("pass", "would_refuse", "no_node")
     ]
     assert counts == [2, 1, 1]
+
+
+def test_audit_sums_up_the_runs_of_a_cron_job(api, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    extender = serve(policy=[ONE_PER_NODE[0] | {"mode": "audit"}])
+    minute = int(time.time() / 60)
+    for job in f"report-{minute - 5}", f"report-{minute}", "migrate-20240131":
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job}
+        manifest = broker(job)
+        manifest["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        assert extender.bind(api.create(manifest), "a") is None
+
+    workloads = extender.status()["rules"][0]["audit"]["workloads"]
+
+    assert workloads == {"CronJob default/report": 2, "Job default/migrate-20240131": 1}
 
 
 def test_explain_leads_with_the_true_cause(sandbox, api, proxy, serve):
