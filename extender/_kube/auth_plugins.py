@@ -40,6 +40,8 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
 
 
 async def run_exec_plugin(plugin: Exec, cluster: Cluster, authority: Pem | None) -> Issued:
+    if not (plugin.command and plugin.api_version):
+        raise ValueError("its exec plugin needs a command and an apiVersion")
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:

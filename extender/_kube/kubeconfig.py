@@ -41,8 +41,8 @@ class _Variable(_Named):
 
 
 class Exec(msgspec.Struct, rename="camel"):
-    command: str
-    api_version: str
+    command: str = ""  # these two are required only of the user that is chosen
+    api_version: str = ""
     args: list[str] = []
     env: list[_Variable] = []
     install_hint: str = ""

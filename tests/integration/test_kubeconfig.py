@@ -184,6 +184,12 @@ async def test_an_exec_plugin_is_told_what_kubectl_tells_it(site, config, use, t
     assert json.loads(told[end:]) == by_kubectl
 
 
+async def test_another_users_unfinished_exec_plugin_does_no_harm(site, config, use):
+    others = {"command": "login"}, {"apiVersion": EXEC}
+    use(config(), *(config({"exec": each}, name=f"b{n}") for n, each in enumerate(others)))
+    assert await agreed_name(site) == "alice"
+
+
 async def test_impersonation(site, config, use):
     extra = {"example.com/Team": ["a", "b"]}
     dave = {"as": "dave", "as-uid": "7", "as-groups": ["dev", "ops"], "as-user-extra": extra}
