@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import copy
+import functools
 import ssl
 import time
 from dataclasses import dataclass, field
@@ -138,7 +139,7 @@ class Credentials:
 
     def _read(self, path: Path) -> bytes:
         self._files[path] = None  # a missing file is watched too
-        self._files[path] = data = path.read_bytes()
+        self._files[path] = data = _bytes_of(path)
         return data
 
     def _pem(self, section: Cluster | User, name: str) -> Pem | None:
@@ -164,9 +165,17 @@ class Credentials:
             raise
 
 
+_read_once = functools.cache(Path.read_bytes)
+
+
+def _bytes_of(path: Path) -> bytes:
+    """A pipe, as from `--kubeconfig <(...)`, is empty or blocks when it is read again."""
+    return _read_once(path) if path.is_fifo() else path.read_bytes()
+
+
 def _contents(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        return _bytes_of(path)
     except OSError:
         return None
 

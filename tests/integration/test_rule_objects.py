@@ -296,3 +296,10 @@ def test_check_reads_the_objects_of_a_live_cluster(api, sandbox, kubectl):
     edited = run("check", "-", "--live", *flags, stdin=json.dumps(cap("brokers", 1)))
     assert "brokers GroupCap enforce broken by 2" in words(edited.stdout)
     assert edited.stderr.startswith("Warning: left out the cluster's rule 'typo'")
+
+
+def test_a_kubeconfig_from_a_pipe_serves_for_the_objects_and_the_pods(api, sandbox):
+    api.create(cap("brokers"))
+    flags = "--live", "--rule-objects", "--kubeconfig=/dev/stdin"
+    text = output_of("check", *flags, stdin=sandbox.kubeconfig.read_text())
+    assert "brokers GroupCap enforce holds for 1" in words(text)
