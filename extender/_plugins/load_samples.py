@@ -123,6 +123,8 @@ async def _points(
     except (aiohttp.ClientError, msgspec.DecodeError, ValueError) as error:
         problems.add(str(error))
         return {}
+    if not result:  # as for a misspelt or renamed metric
+        problems.add(f"the {name} query gives no series")
     points: dict[str, _Point] = {}
     for each in result:
         try:

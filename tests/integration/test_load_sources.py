@@ -152,6 +152,16 @@ def test_a_busy_node_stays_refused_through_a_blank_and_an_odd_answer(
     wait_until(lambda: extender.feasible(candidate(), "abc") == ["c"])
 
 
+def test_a_misspelt_metric_shows_in_status_and_in_the_alerts_metric(serve, prometheus):
+    extender = serve(policy=load_rule(prometheus, "no_such_metric"))
+    extender.wait_for_log("load/samples")
+
+    (feed,) = extender.status()["feeds"]
+
+    assert "the cpu query gives no series" in feed["detail"]
+    assert extender.metric("extender_feed_current", rule="load") == 0
+
+
 async def test_a_query_that_hangs_is_given_up_before_the_samples_age_out():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         source = Prometheus(f"http://127.0.0.1:{silent.getsockname()[1]}", {"cpu": "up"})
