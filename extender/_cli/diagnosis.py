@@ -2,7 +2,7 @@
 
 from extender._cli.terminal import plural
 from extender._model.duration import format_duration
-from extender._model.reasons import SIGNATURE
+from extender._model.reasons import SIGNATURE, is_schedulers_refusal, mentions_refusal
 from extender._model.reports import Explanation, Hold
 
 _HELD_BECAUSE = {
@@ -66,6 +66,8 @@ def _verdicts(report: Explanation) -> list[str]:
         return ["is pending: the extender knows of no node."]
     if report.vetoed:
         return ["is pending: the rules would refuse it even after kube-scheduler's preemption."]
+    if report.offered is None and is_schedulers_refusal(message):  # the rules were never asked
+        return ["is pending: kube-scheduler's own filters refuse it.", f"By its rules, {share}."]
     if not accepted:
         return [f"is pending: the extender refuses {len(report.nodes):,} of {total}."]
     if report.offered is not None and accepted.isdisjoint(report.offered):
@@ -80,16 +82,19 @@ def _verdicts(report: Explanation) -> list[str]:
         return ["is pending: the extender cannot bind any pod.", report.bind_blocker]
     if report.offered is not None:
         return ["is pending, but room has appeared, and it will be tried again in its turn."]
-    if SIGNATURE in message:
+    if mentions_refusal(message):
         return [
-            f"is pending, though {share}.",
-            "The extender turned it away at its last attempt. Either that has only just changed,"
-            " or kube-scheduler's own filters exclude the nodes accepted below.",
+            "is pending: the extender refused it at its last attempt.",
+            f"Now {share}. Either that has only just changed, or kube-scheduler's own filters"
+            " exclude the nodes accepted below. Only the binder knows which nodes were offered.",
         ]
-    if message.startswith("0/"):
-        return ["is pending: kube-scheduler's own filters refuse it.", f"By its rules, {share}."]
     if message:
         return ["is pending: its last attempt ended in an error.", f"By its rules, {share}."]
+    if report.claims:  # kube-scheduler writes no condition while it waits for one
+        return [
+            "is pending: it waits for a claim, or has not been tried yet.",
+            f"Check {', '.join(report.claims)}. By its rules, {share}.",
+        ]
     return [f"is pending: kube-scheduler has not tried it yet, and {share}."]
 
 

@@ -133,6 +133,7 @@ class Status(Report):
     orphan_ages: dict[str, float]
     reserved: list[Reserved]
     waiting: list[Waiting]
+    policy_valid: bool = False  # if so, `policy_error` is about publishing or about objects
     rejected_rules: list[RejectedRule] = []
     feeds: list[Check] = []
     holds: list[Hold] = []
@@ -179,6 +180,7 @@ class Explanation(Report):
     plan_version: int | None = None
     terminating: bool = False
     scheduling_gates: list[str] = []
+    claims: list[str] = []  # of volumes and devices, while it is pending
     hold: Hold | None = None
     offered: list[str] | None = None  # by kube-scheduler, when the extender last refused them all
     vetoed: bool = False  # kube-scheduler would preempt for it, but the rules would still refuse

@@ -1,5 +1,7 @@
 """Tallies what each rule in audit would have done, for the decision to enforce it."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from extender._model.pod import Pod
 from extender._telemetry import metrics
 
 _MAX_WORKLOADS, _SHOWN = 1000, 10
+_WEEK = 7 * 24 * 3600
 _VERDICTS = ("pass", "would_refuse", "no_node")
 
 
@@ -28,6 +31,7 @@ class AuditTally:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tallies: dict[Rule, _Tally] = {}
+        self._first_bind = math.inf  # a standby sees none, so its time is no evidence
 
     def follow_policy(self) -> None:
         audited = [rule for rule in self._engine.rules if rule.mode == "audit"]
@@ -48,6 +52,7 @@ class AuditTally:
         return verdicts
 
     def note_bind(self, pod: Pod, verdicts: dict[Rule, str]) -> None:
+        self._first_bind = min(self._first_bind, self._engine.now())
         for rule in verdicts.keys() & self._tallies:
             verdict, tally = verdicts[rule], self._tallies[rule]
             if verdict != "pass":
@@ -63,7 +68,7 @@ class AuditTally:
         if (tally := self._tallies.get(rule)) is None:
             return None
         return reports.Audit(
-            seconds=round(self._engine.now() - tally.since),
+            seconds=round(max(0, self._engine.now() - max(tally.since, self._first_bind))),
             binds=tally.verdicts.total(),
             would_refuse=tally.verdicts["would_refuse"] + tally.verdicts["no_node"],
             no_node=tally.verdicts["no_node"],
@@ -76,4 +81,8 @@ def _workload(pod: Pod) -> str:
     revision = pod.labels.get("pod-template-hash")
     if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
         kind, name = "Deployment", name.removesuffix(f"-{revision}")
+    # A CronJob's run ends in the minute that it was due, which tells it from a date or a number.
+    run = re.fullmatch(r"(.+)-([0-9]{8})", name) if kind == "Job" else None
+    if run and abs(pod.created - 60 * int(run[2])) < _WEEK:
+        kind, name = "CronJob", run[1]
     return f"{kind} {pod.namespace}/{name}"[:400]

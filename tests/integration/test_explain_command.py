@@ -2,7 +2,9 @@ import json
 
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import error_of, output_of, words
+from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import ONE_PER_NODE, broker, wait_for_refusal, wait_for_status
+from tests.support.workloads import claim, storage_class
 
 FIT = {"name": "fit", "plugin": "ResourceFit"}
 ECHO = """
@@ -129,3 +131,52 @@ def test_a_pod_authors_text_is_shown_literally(api, serve, tmp_path):
     assert r"[red]x[/]\x1b[2J\x9b\u202e\nAccepted" in text
     for printed in text, explain(extender, "web", "-o", "json"):
         assert printed.replace("\n", "").isprintable()
+
+
+def test_kube_schedulers_refusal_leads_even_if_the_rules_would_refuse_too(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a")])
+    api.create_all([pod("huge", requests={"cpu": 99}), broker("lost", nodeSelector={"no": "such"})])
+    sandbox.start_scheduler(extender := serve(policy=[*ONE_PER_NODE, FIT]))
+
+    for name in "huge", "lost":
+        wait_until(lambda name=name: extender.explain(name)["schedulingMessage"])
+        assert explain(extender, name).startswith(
+            f"default/{name} is pending: kube-scheduler's own filters refuse it.\n"
+            "By its rules, the extender accepts 0 of 1 node.\n"
+        )
+
+
+def test_a_standby_leads_with_the_refusal_and_not_with_the_nodes_it_accepts(sandbox, api, replica):
+    api.create_all([node("a"), node("b"), broker("occupant", "a")])
+    binder, standby = (replica(TAKE_LEASE, policy=ONE_PER_NODE) for _ in range(2))
+    sandbox.start_scheduler(binder)
+    api.create(broker("tied", nodeSelector={"kubernetes.io/hostname": "a"}))
+    wait_for_refusal(api, "tied")
+    wait_until(lambda: standby.explain("tied")["schedulingMessage"])
+
+    assert explain(standby, "tied").startswith(
+        "default/tied is pending: the extender refused it at its last attempt.\n"
+    )
+
+
+def test_a_pod_whose_volume_is_never_provisioned_is_not_called_untried(sandbox, api, serve):
+    api.create_all([node("a"), storage_class("late", "example.com/absent"), claim("data", "late")])
+    sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    api.create(pod("db", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]))
+    wait_until(lambda: "selected-node" in str(api.get("PersistentVolumeClaim", "data")))
+
+    assert explain(extender, "db").startswith(
+        "default/db is pending: it waits for a claim, or has not been tried yet.\nCheck data."
+    )
+
+
+def test_a_pod_is_not_told_to_wait_its_turn_while_kube_scheduler_is_down(sandbox, api, serve):
+    api.create_all([node("a"), broker("occupant", "a"), broker("next")])
+    scheduler = sandbox.start_scheduler(extender := serve(policy=ONE_PER_NODE))
+    wait_for_refusal(api, "next")
+    scheduler.kill()
+
+    api.delete("Pod", "occupant")
+
+    wait_until(lambda: extender.explain("next")["wakeError"], timeout=40)
+    assert "cannot wake it. kube-scheduler has not answered" in words(explain(extender, "next"))
