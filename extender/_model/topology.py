@@ -1,7 +1,8 @@
 """A pod's affinity to other pods, and its spread constraints. Only the hard ones count."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from extender._model.affinity import HOSTNAME, REQUIRED, selects, tolerates
@@ -34,16 +35,50 @@ def open_domains(
     pod: Pod, nodes: Collection[Node], namespaces: Mapping[str, Metadata]
 ) -> list[Expression]:
     """What they demand of a new node's labels, for a placeholder that cannot carry them itself."""
-
-    def matches(term: Term, other: Pod) -> bool:
-        named, selector = term.get("namespaces") or (), term.get("namespaceSelector")
-        if other.namespace not in (named if named or selector is not None else [pod.namespace]):
-            namespace = namespaces.get(other.namespace)
-            if namespace is None or not matches_selector(selector, namespace.labels):
-                return False
-        return matches_selector(term.get("labelSelector"), other.labels)
-
+    matches = partial(_matches, namespaces, pod)
     return [*_attracted(pod, nodes, matches), *_repelled(pod, nodes, matches), *_spread(pod, nodes)]
+
+
+def closed_by(
+    pod: Pod,
+    newcomers: Sequence[tuple[Pod, Node]],
+    nodes: Collection[Node],
+    namespaces: Mapping[str, Metadata],
+) -> set[str]:
+    """The nodes that kube-scheduler will refuse the pod once it knows of the newcomers.
+
+    Each of those comes with its whole spec, and counts on its node already.
+    """
+    closed, ports = set(), _host_ports(pod)
+    domains: dict[str, set[str]] = defaultdict(set)  # by topology key
+    for other, node in newcomers:
+        if ports & _host_ports(other):
+            closed.add(node.name)
+        for owner, target in (pod, other), (other, pod):
+            for term in _terms(owner, "podAntiAffinity"):
+                key = term.get("topologyKey", "")
+                if key in node.labels and _matches(namespaces, owner, term, target):
+                    domains[key].add(node.labels[key])
+    for constraint in _constraints(pod):
+        if any(_is_peer(pod, other, constraint) for other, _ in newcomers):
+            domains[constraint.get("topologyKey", "")].update(_full(pod, nodes, constraint))
+    for key, values in domains.items():
+        closed.update(node.name for node in nodes if node.labels.get(key) in values)
+    return closed
+
+
+def _host_ports(pod: Pod) -> set[tuple[str, int]]:
+    running = (*pod.spec.containers, *(each for each in pod.spec.init_containers if each.sidecar))
+    return {(p.protocol, p.host_port) for each in running for p in each.ports if p.host_port}
+
+
+def _matches(namespaces: Mapping[str, Metadata], pod: Pod, term: Term, other: Pod) -> bool:
+    named, selector = term.get("namespaces") or (), term.get("namespaceSelector")
+    if other.namespace not in (named if named or selector is not None else [pod.namespace]):
+        namespace = namespaces.get(other.namespace)
+        if namespace is None or not matches_selector(selector, namespace.labels):
+            return False
+    return matches_selector(term.get("labelSelector"), other.labels)
 
 
 def _attracted(
@@ -72,21 +107,24 @@ def _repelled(
 
 
 def _spread(pod: Pod, nodes: Collection[Node]) -> Iterator[Expression]:
-    constraints = _constraints(pod)
-    keys = {each.get("topologyKey", "") for each in constraints}
-    labelled = [node for node in nodes if keys <= node.labels.keys()]
-    for constraint in constraints:
-        if (key := constraint.get("topologyKey", "")) == HOSTNAME:
-            continue
-        counts: Counter[str] = Counter()
-        for node in labelled:
-            if _takes_part(pod, node, constraint):
-                counts[node.labels[key]] += sum(_is_peer(pod, p, constraint) for p in node.pods)
-        fewest = min(counts.values()) if len(counts) >= (constraint.get("minDomains") or 1) else 0
-        most = fewest + constraint.get("maxSkew", 1) - _is_peer(pod, pod, constraint)
-        yield {"key": key, "operator": "Exists"}
-        if full := sorted(value for value, count in counts.items() if count > most):
-            yield {"key": key, "operator": "NotIn", "values": full}
+    for constraint in _constraints(pod):
+        if (key := constraint.get("topologyKey", "")) != HOSTNAME:
+            yield {"key": key, "operator": "Exists"}
+            if full := _full(pod, nodes, constraint):
+                yield {"key": key, "operator": "NotIn", "values": full}
+
+
+def _full(pod: Pod, nodes: Collection[Node], constraint: Term) -> list[str]:
+    """The domains in which the pod would exceed the skew."""
+    key = constraint.get("topologyKey", "")
+    keys = {each.get("topologyKey", "") for each in _constraints(pod)}
+    counts: Counter[str] = Counter()
+    for node in nodes:
+        if keys <= node.labels.keys() and _takes_part(pod, node, constraint):
+            counts[node.labels[key]] += sum(_is_peer(pod, p, constraint) for p in node.pods)
+    fewest = min(counts.values()) if len(counts) >= (constraint.get("minDomains") or 1) else 0
+    most = fewest + constraint.get("maxSkew", 1) - _is_peer(pod, pod, constraint)
+    return sorted(value for value, count in counts.items() if count > most)
 
 
 def _takes_part(pod: Pod, node: Node, constraint: Term) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from extender._model.affinity import HOSTNAME, REQUIRED
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import output_of, words
 from tests.support.replicas import TAKE_LEASE
@@ -18,6 +19,7 @@ from tests.support.scenes import (
     wait_for_note,
     wait_for_refusal,
 )
+from tests.support.volumes import ZONE
 
 RULE = per_zone(2, preempt=True)
 SLOW = {"terminationGracePeriodSeconds": 600}
@@ -247,3 +249,38 @@ def test_nobody_is_evicted_for_room_that_a_lagging_watch_hides(api, proxy, enfor
 
     wait_for_bind(api, "urgent")
     assert evictions(proxy) == []
+
+
+TWINS = {"labelSelector": {"matchLabels": {"app": "twin"}}}
+REPELLED = {"affinity": {"podAntiAffinity": {REQUIRED: [TWINS | {"topologyKey": ZONE}]}}}
+SPREAD = TWINS | {"topologyKey": HOSTNAME, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+SERVER = {"name": "main", "image": "server", "ports": [{"containerPort": 80, "hostPort": 80}]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param(REPELLED, {}, id="the other's anti-affinity"),
+        pytest.param({}, REPELLED, id="its own anti-affinity"),
+        pytest.param(*[{"topologySpreadConstraints": [SPREAD]}] * 2, id="spread"),
+        pytest.param(*[{"containers": [SERVER]}] * 2, id="host port"),
+    ],
+)
+def test_preemptors_that_exclude_each_other_evict_in_different_places(
+    api, proxy, enforce, first, second
+):
+    api.delete("Node", "a2")
+    api.create(node("b1", zone="b"))
+    api.create_all(broker(f"low-{n}", "a1", **SLOW) for n in range(2))
+    api.create_all(broker(f"mid-{n}", "b1", priorityClassName="mid") for n in range(2))
+    enforce(RULE)
+    api.create(urgent("first", labels={"app": "twin"}, **first))
+    [victim] = wait_until(lambda: terminating(api))
+
+    api.create(urgent("second", labels={"app": "twin"}, **second))
+
+    wait_until(lambda: len(evictions(proxy)) == 2)
+    assert evictions(proxy)[1].startswith("mid")
+    assert wait_for_bind(api, "second") == "b1"
+    api.delete("Pod", victim)
+    assert wait_for_bind(api, "first") == "a1"

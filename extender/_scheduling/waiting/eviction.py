@@ -18,6 +18,7 @@ from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import EVICTIONS
 from extender._model.pod import EVICTING, Pod
+from extender._model.topology import closed_by
 from extender._scheduling.budgets import BudgetReader
 from extender._scheduling.holds.evictions import deadline_for, encode_record
 from extender._scheduling.holds.nominations import Nominations
@@ -64,12 +65,16 @@ class Evictor:
         self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # with why
         # By UID: the node that a search has found for a pod whose offer was too old to act on.
         self._chosen: TTLCache[str, str] = TTLCache(10_000, 30, timer)
+        # By UID: the pods that have a hold, or had one so lately that an offer may predate their
+        # bind. The cache drops a pod's spec when it is bound.
+        self._newcomers: TTLCache[str, Pod] = TTLCache(10_000, 30, timer)
         self._yielded_at = 0.0
 
     async def run(self) -> None:
         while True:
             await self.clock.sleep(_INTERVAL)
             if any(rule.spec.entry.preempt for rule in self.engine.rules):
+                self._note_newcomers()
                 for waiter in self.waiting.in_order():
                     await self._yield_to_verbs()
                     if self._is_due(waiter):
@@ -96,7 +101,7 @@ class Evictor:
                 waiter, "eviction", "Nobody is evicted for it, as its preemptionPolicy is Never."
             )
             return
-        wishes = pod.spec.affinity, pod.spec.topology_spread_constraints
+        wishes = pod.spec.affinity, pod.spec.topology_spread_constraints, pod.spec.containers
         alike = hash((waiter.alike, wishes, pod.annotations.get(EVICTING)))
         started = self.clock.monotonic()
         retry_at, note = self._hopeless.get(alike, (0, None))
@@ -120,7 +125,7 @@ class Evictor:
         self._chosen.pop(pod.uid, None)
         if self._may_fit(waiter):
             return ""
-        nodes = self.waiting.nodes_for(waiter)
+        nodes = self._open_nodes(waiter)
         planner = Planner(self.engine, pod, self._spared)
         best = await self._search(planner, [chosen] if chosen and chosen in nodes else nodes)
         if isinstance(best, str):
@@ -132,12 +137,30 @@ class Evictor:
             self._chosen[pod.uid] = best.node
             return ""
         # The search has paused, so only a plan that is made now, and held at once, can be trusted.
-        offered = best.node in self.waiting.nodes_for(waiter)
+        offered = best.node in self._open_nodes(waiter)
         due = offered and self._is_due(waiter) and not self._may_fit(waiter)
         plan = planner.plan(best.node, allowances) if due and allowances else None
         if plan and plan.cost == best.cost:
             await self._carry_out(waiter, pod, plan, planner)
         return None
+
+    def _note_newcomers(self) -> None:
+        cache = self.engine.cache
+        self._newcomers.update({u: cache.pending[u] for u in cache.holds if u in cache.pending})
+
+    def _open_nodes(self, waiter: Waiter) -> list[str]:
+        """The offer, less the nodes that it includes only because kube-scheduler sees no holds."""
+        self._note_newcomers()
+        cache = self.engine.cache
+        with self.engine.as_candidate(waiter.pod):
+            newcomers = [
+                (other, cache.nodes[counted.node_name])
+                for uid in list(self._newcomers)
+                if (other := self._newcomers.get(uid)) and (counted := cache.registry.pods.get(uid))
+                if counted.node_name in cache.nodes
+            ]
+            closed = closed_by(waiter.pod, newcomers, cache.nodes.values(), cache.namespaces)
+        return [name for name in self.waiting.nodes_for(waiter) if name not in closed]
 
     def _may_fit(self, waiter: Waiter) -> bool:
         """Whether it has room, or will have if a bind that is under way fails."""
@@ -176,6 +199,7 @@ class Evictor:
         until = deadline_for(plan.victims, now) + len(plan.evictions) / _PER_SECOND
         hold = Hold(assumed, "eviction", until, tuple(plan.victims))
         cache.set_hold(pod.uid, hold)
+        self._note_newcomers()
         evicted: list[Pod] = []
         annotated = False
         try:
