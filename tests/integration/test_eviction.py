@@ -284,3 +284,16 @@ def test_preemptors_that_exclude_each_other_evict_in_different_places(
     assert wait_for_bind(api, "second") == "b1"
     api.delete("Pod", victim)
     assert wait_for_bind(api, "first") == "a1"
+
+
+def test_a_long_run_of_refused_dry_runs_does_not_hide_the_pod_that_may_go(api, proxy, enforce):
+    running(api, *(broker(f"db-{n}", "a1", labels={"app": "db"}) for n in range(8)))
+    running(api, broker("dearer", "a2", priorityClassName="mid"))
+    for name in "one", "two":  # the Eviction API refuses any pod that has two budgets
+        budget(api, name, {"app": "db"}, allowed=1)
+    enforce(per_zone(9, preempt=True))
+
+    api.create(urgent())
+
+    wait_for_bind(api, "urgent")
+    assert evictions(proxy) == ["dearer"]

@@ -62,7 +62,8 @@ class Evictor:
         timer = self.clock.monotonic
         # Until when pods that are alike are not searched for again, and why.
         self._hopeless: TTLCache[int, tuple[float, str]] = TTLCache(10_000, 60, timer)
-        self._spared: TTLCache[str, str] = TTLCache(10_000, _SPARED_SECONDS, timer)  # with why
+        self._spared: TTLCache[str, str] = TTLCache(10_000, 600, timer)  # with why
+        self._spared_until = 0.0  # for all, or a search would start over before it had tried each
         # By UID: the node that a search has found for a pod whose offer was too old to act on.
         self._chosen: TTLCache[str, str] = TTLCache(10_000, 30, timer)
         # By UID: the pods that have a hold, or had one so lately that an offer may predate their
@@ -73,6 +74,8 @@ class Evictor:
     async def run(self) -> None:
         while True:
             await self.clock.sleep(_INTERVAL)
+            if self.clock.monotonic() > self._spared_until:
+                self._spared.clear()
             if any(rule.spec.entry.preempt for rule in self.engine.rules):
                 self._note_newcomers()
                 for waiter in self.waiting.in_order():
@@ -274,6 +277,7 @@ class Evictor:
                 return
             if dry_run or error.refused:
                 self._spared[victim.uid] = str(error)
+                self._spared_until = self.clock.monotonic() + _SPARED_SECONDS
                 raise _RefusedError(error) from error
             # It may have happened, so the hold stays, and nobody is chosen in this victim's place.
             log.warning("Failed to evict pod", pod=victim.key, err=str(error))
