@@ -37,7 +37,7 @@ class Allowances:
     def _covering(self, pod: Pod) -> list[Budget]:
         if pod.terminating or pod.uid in self._doomed:
             return []
-        return [budget for budget in self._budgets.get(pod.namespace, ()) if budget.covers(pod)]
+        return [budget for budget in self._budgets.get(pod.namespace, ()) if budget.protects(pod)]
 
     def _allowance(self, budget: Budget) -> int:
         if (key := budget.metadata.key) not in self._allowed:

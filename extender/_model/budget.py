@@ -11,6 +11,7 @@ from extender._model.wire import IdentityWithGeneration, Wire
 
 class _Spec(Wire):
     selector: dict[str, Any] | None = None
+    unhealthy_pod_eviction_policy: str | None = None
 
 
 class _Status(Wire):
@@ -27,6 +28,10 @@ class Budget(Wire):
     def covers(self, pod: Pod) -> bool:
         same_namespace = pod.namespace == self.metadata.namespace
         return same_namespace and matches_selector(self.spec.selector, pod.labels)
+
+    def protects(self, pod: Pod) -> bool:
+        given_up = not pod.ready and self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        return not given_up and self.covers(pod)
 
     def allowance(self, healthy_now: int) -> int:
         """Its status lags, so what has been lost since counts against it."""

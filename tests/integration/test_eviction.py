@@ -297,3 +297,22 @@ def test_a_long_run_of_refused_dry_runs_does_not_hide_the_pod_that_may_go(api, p
 
     wait_for_bind(api, "urgent")
     assert evictions(proxy) == ["dearer"]
+
+
+def test_a_budget_that_always_allows_it_does_not_protect_an_unready_pod(
+    sandbox, api, proxy, enforce
+):
+    running(api, broker("healthy", "a1", labels={"app": "db"}))
+    running(api, broker("dearer", "a2", priorityClassName="mid"))
+    api.create(broker("crashing", "a1", labels={"app": "db"}))
+    api.patch("Pod", "crashing", {"status": {"phase": "Running"}}, subresource="status")
+    spec = {"selector": {"matchLabels": {"app": "db"}}, "minAvailable": 2}
+    spec["unhealthyPodEvictionPolicy"] = "AlwaysAllow"
+    api.create({"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec})
+    sandbox.start_controller_manager(["disruption"])
+    enforce(per_zone(3, preempt=True))
+
+    api.create(urgent())
+
+    wait_for_bind(api, "urgent")
+    assert evictions(proxy) == ["crashing"]
