@@ -15,6 +15,7 @@ from tests.support.scenes import (
     broker,
     per_zone,
     placements,
+    priority_class,
     wait_for_bind,
     wait_for_refusal,
 )
@@ -198,3 +199,16 @@ def test_only_the_binder_lets_a_pod_settle_its_volume(sandbox, api, proxy, room_
         assert extender.feasible(plain, ["a"]) == ["a"]
 
     wait_until(lambda: extender.filter(db, ["a"]).get("NodeNames"))
+
+
+def test_a_pod_that_loses_its_held_place_may_evict_for_it(api, storage, enforce):
+    api.create_all([priority_class("high", 100), node("a", zone="a")])
+    enforce(per_zone(1, preempt=True))
+    api.create(stateful(api, "urgent", priorityClassName="high"))
+    wait_until(lambda: selected_node(api, "urgent"))
+
+    api.create(broker("intruder", "a"))
+    provision(api)
+
+    wait_for_bind(api, "urgent")
+    assert placements(api) == {"urgent": "a"}

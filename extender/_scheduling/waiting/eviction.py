@@ -89,7 +89,9 @@ class Evictor:
             return False
         if self.waiting.by_uid.get(pod.uid) is not waiter or self.nominations.is_promised(pod.uid):
             return False
-        if hold := cache.holds.get(pod.uid):  # only a predecessor's unfinished plan is taken up
+        # A pod that is refused despite a claim hold has lost that place.
+        if (hold := cache.holds.get(pod.uid)) and hold.kind != "claim":
+            # Only a predecessor's unfinished plan is taken up.
             return hold.kind == "eviction" and hold.yields and any(map(self._stays, hold.victims))
         return any(rule.spec.entry.preempt for rule in self.engine.rules_for(pod))
 
