@@ -212,3 +212,21 @@ def test_a_pod_that_loses_its_held_place_may_evict_for_it(api, storage, enforce)
 
     wait_for_bind(api, "urgent")
     assert placements(api) == {"urgent": "a"}
+
+
+def bind_at_once(api, name):
+    """Give the claim a volume in zone a, as a class with Immediate binding does."""
+    api.create(volumes.volume(name, ZONE, "a"))
+    api.patch("PersistentVolumeClaim", name, {"spec": {"volumeName": name}})
+    wait_until(lambda: api.get("PersistentVolumeClaim", name)["status"]["phase"] == "Bound")
+
+
+def test_a_gated_pod_holds_no_place_by_its_volume(api, storage, enforce):
+    api.create(node("a", zone="a"))
+    api.create(stateful(api, "queued", "static", schedulingGates=[{"name": "example.com/queue"}]))
+    bind_at_once(api, "queued")
+    enforce(per_zone(1))
+
+    api.create(broker("admitted"))
+
+    assert wait_for_bind(api, "admitted") == "a"

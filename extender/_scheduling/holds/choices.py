@@ -86,7 +86,8 @@ class Choices:
         pin, now = self._claims.pin(pod), self._engine.now()
         self.undecided.pop(pod.uid, None)
         if (choice := self._choices.get(pod.uid)) is None:
-            if pin.chosen_at is None or not self._engine.rules_for(pod):
+            gated = pod.spec.scheduling_gates
+            if pin.chosen_at is None or gated or not self._engine.rules_for(pod):
                 return None
             choice = self._choices[pod.uid] = _Choice(min(now, pin.chosen_at))
         choice.shown = pin.chosen_at is not None
