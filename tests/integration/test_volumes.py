@@ -230,3 +230,21 @@ def test_a_gated_pod_holds_no_place_by_its_volume(api, storage, enforce):
     api.create(broker("admitted"))
 
     assert wait_for_bind(api, "admitted") == "a"
+
+
+def test_a_new_volume_does_not_put_a_refused_pod_ahead_of_the_line(api, storage, enforce):
+    api.create_all([priority_class("high", 100), node("a", zone="a")])
+    api.create_all([broker("occupant", "a", priorityClassName="high")])
+    api.create_all([stateful(api, "lowly", "static"), broker("urgent", priorityClassName="high")])
+    bind_at_once(api, "lowly")
+    extender = enforce(per_zone(1))
+    for name in "lowly", "urgent":
+        wait_for_refusal(api, name, "rule zones")
+
+    extender.scheduler.kill()  # so that the room stays free, as it does during a backoff
+    api.delete("Pod", "occupant")
+    wait_until(lambda: held(extender) or len(extender.log_lines("Woke pod", "urgent")) > 1)
+    extender.scheduler.restart()
+
+    wait_until(lambda: placements(api))
+    assert placements(api) == {"urgent": "a"}

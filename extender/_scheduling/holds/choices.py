@@ -5,6 +5,7 @@ it tells us which. Until the claim shows the choice, the pod is undecided, and n
 place that it could need. From then on that one place is held.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -109,8 +110,9 @@ class Choices:
                 return None
             possible = list(self._engine.accepted(pod, possible) or possible)
         elif now >= choice.retry_at:
-            choice.retry_at = now + _RETRY_SECONDS
             possible = self._first_open_node(pod, pin)
+            # With a bound volume and no place to keep, it waits its turn like any other pod.
+            choice.retry_at = math.inf if pin.settled and not possible else now + _RETRY_SECONDS
         else:
             return None
         assumed = self._engine.assume(pod, possible[0]) if possible else None
