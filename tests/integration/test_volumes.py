@@ -15,6 +15,7 @@ from tests.support.scenes import (
     broker,
     per_zone,
     placements,
+    priority_class,
     wait_for_bind,
     wait_for_refusal,
 )
@@ -198,3 +199,52 @@ def test_only_the_binder_lets_a_pod_settle_its_volume(sandbox, api, proxy, room_
         assert extender.feasible(plain, ["a"]) == ["a"]
 
     wait_until(lambda: extender.filter(db, ["a"]).get("NodeNames"))
+
+
+def test_a_pod_that_loses_its_held_place_may_evict_for_it(api, storage, enforce):
+    api.create_all([priority_class("high", 100), node("a", zone="a")])
+    enforce(per_zone(1, preempt=True))
+    api.create(stateful(api, "urgent", priorityClassName="high"))
+    wait_until(lambda: selected_node(api, "urgent"))
+
+    api.create(broker("intruder", "a"))
+    provision(api)
+
+    wait_for_bind(api, "urgent")
+    assert placements(api) == {"urgent": "a"}
+
+
+def bind_at_once(api, name):
+    """Give the claim a volume in zone a, as a class with Immediate binding does."""
+    api.create(volumes.volume(name, ZONE, "a"))
+    api.patch("PersistentVolumeClaim", name, {"spec": {"volumeName": name}})
+    wait_until(lambda: api.get("PersistentVolumeClaim", name)["status"]["phase"] == "Bound")
+
+
+def test_a_gated_pod_holds_no_place_by_its_volume(api, storage, enforce):
+    api.create(node("a", zone="a"))
+    api.create(stateful(api, "queued", "static", schedulingGates=[{"name": "example.com/queue"}]))
+    bind_at_once(api, "queued")
+    enforce(per_zone(1))
+
+    api.create(broker("admitted"))
+
+    assert wait_for_bind(api, "admitted") == "a"
+
+
+def test_a_new_volume_does_not_put_a_refused_pod_ahead_of_the_line(api, storage, enforce):
+    api.create_all([priority_class("high", 100), node("a", zone="a")])
+    api.create_all([broker("occupant", "a", priorityClassName="high")])
+    api.create_all([stateful(api, "lowly", "static"), broker("urgent", priorityClassName="high")])
+    bind_at_once(api, "lowly")
+    extender = enforce(per_zone(1))
+    for name in "lowly", "urgent":
+        wait_for_refusal(api, name, "rule zones")
+
+    extender.scheduler.kill()  # so that the room stays free, as it does during a backoff
+    api.delete("Pod", "occupant")
+    wait_until(lambda: held(extender) or len(extender.log_lines("Woke pod", "urgent")) > 1)
+    extender.scheduler.restart()
+
+    wait_until(lambda: placements(api))
+    assert placements(api) == {"urgent": "a"}

@@ -5,6 +5,7 @@ it tells us which. Until the claim shows the choice, the pod is undecided, and n
 place that it could need. From then on that one place is held.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -86,7 +87,8 @@ class Choices:
         pin, now = self._claims.pin(pod), self._engine.now()
         self.undecided.pop(pod.uid, None)
         if (choice := self._choices.get(pod.uid)) is None:
-            if pin.chosen_at is None or not self._engine.rules_for(pod):
+            gated = pod.spec.scheduling_gates
+            if pin.chosen_at is None or gated or not self._engine.rules_for(pod):
                 return None
             choice = self._choices[pod.uid] = _Choice(min(now, pin.chosen_at))
         choice.shown = pin.chosen_at is not None
@@ -108,8 +110,9 @@ class Choices:
                 return None
             possible = list(self._engine.accepted(pod, possible) or possible)
         elif now >= choice.retry_at:
-            choice.retry_at = now + _RETRY_SECONDS
             possible = self._first_open_node(pod, pin)
+            # With a bound volume and no place to keep, it waits its turn like any other pod.
+            choice.retry_at = math.inf if pin.settled and not possible else now + _RETRY_SECONDS
         else:
             return None
         assumed = self._engine.assume(pod, possible[0]) if possible else None
