@@ -216,8 +216,9 @@ def test_a_pod_that_loses_its_held_place_may_evict_for_it(api, storage, enforce)
 
 def bind_at_once(api, name):
     """Give the claim a volume in zone a, as a class with Immediate binding does."""
-    api.create(volumes.volume(name, ZONE, "a"))
-    api.patch("PersistentVolumeClaim", name, {"spec": {"volumeName": name}})
+    metadata = api.get("PersistentVolumeClaim", name)["metadata"]
+    reference = {key: metadata[key] for key in ("namespace", "name", "uid")}
+    api.create(volumes.volume(name, ZONE, "a", claimRef=reference))
     wait_until(lambda: api.get("PersistentVolumeClaim", name)["status"]["phase"] == "Bound")
 
 
@@ -243,8 +244,6 @@ def test_a_new_volume_does_not_put_a_refused_pod_ahead_of_the_line(api, storage,
 
     extender.scheduler.kill()  # so that the room stays free, as it does during a backoff
     api.delete("Pod", "occupant")
-    wait_until(lambda: held(extender) or len(extender.log_lines("Woke pod", "urgent")) > 1)
-    extender.scheduler.restart()
 
-    wait_until(lambda: placements(api))
-    assert placements(api) == {"urgent": "a"}
+    wait_until(lambda: held(extender) or len(extender.log_lines("Woke pod", "urgent")) > 1)
+    assert not held(extender)

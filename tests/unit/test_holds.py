@@ -103,6 +103,18 @@ def test_a_choice_that_shows_is_held_until_kube_scheduler_would_have_given_up(sc
     assert scene.after(60) == {}
 
 
+def test_a_new_binder_looks_again_for_the_place_of_a_bound_volume(scene):
+    scene.add(departed := make_pod("departed", node="b"), make_pod("db", volumes=MOUNT))
+    scene.shown = Pin(node="b", chosen_at=NOW)
+    assert scene.after(1) == {}
+    scene.cache.on_pod(departed, None)
+    assert scene.after(10) == {}
+
+    scene.keeper.start_afresh()
+
+    assert scene.after(0) == {"db": "b"}
+
+
 def test_a_hold_that_rests_on_a_verb_alone_is_nothing_that_a_successor_could_watch(scene):
     db = make_pod("db", volumes=MOUNT)
     scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))

@@ -78,6 +78,10 @@ class Choices:
         if choice := self._choices.get(uid):
             choice.passed = None
 
+    def retry_all(self) -> None:
+        for choice in self._choices.values():
+            choice.retry_at = 0
+
     def forget(self, uid: str) -> None:
         self._choices.pop(uid, None)
         self.undecided.pop(uid, None)

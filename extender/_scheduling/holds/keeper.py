@@ -47,7 +47,8 @@ class HoldKeeper:
                 self.refresh()
 
     def start_afresh(self) -> None:
-        """For a new binder, in which an inherited hold may have run out while it stood by."""
+        """For a new binder, which may have given up on a hold while it stood by."""
+        self._choices.retry_all()
         for uid in self._followed:
             self._evictions.forget(uid)
         self._changed_pods.update(self._followed)
