@@ -20,6 +20,15 @@ from tests.support.volumes import CONTROLLERS, ZONE, claim, mounting, volume
 
 RULE = ONE_PER_NODE[0] | {"scaleUp": True}
 KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+# As a --plugin, this shrinks the limits on placeholders to what a test can reach.
+ONE_BRIEF_PLACEHOLDER = """
+from extender import Plugin
+from extender._scheduling.waiting import scale_up
+
+class Unused(Plugin): ...
+
+scale_up._MAX_PLACEHOLDERS, scale_up._LIFETIME = 1, 8
+"""
 
 
 def placeholders(api):
@@ -162,6 +171,24 @@ def test_a_new_node_that_other_pods_have_filled_is_not_waited_for(api, enforce):
         api.create(broker("waiting", requests={"cpu": 2}))
 
         assert [wait_for_bind(api, "waiting")] == autoscaler.added
+
+
+def test_a_node_that_never_comes_does_not_keep_others_from_asking(api, enforce, tmp_path):
+    (limits := tmp_path / "limits.py").write_text(ONE_BRIEF_PLACEHOLDER)
+    for pool in "full", "growing":
+        api.create_all([node(pool, labels={"pool": pool}), broker(f"in-{pool}", pool)])
+    extender = enforce(RULE, flags=[f"--plugin={limits}"])
+
+    with Autoscaler(api, {"labels": {"pool": "growing"}}) as autoscaler:
+        api.create(broker("first", nodeSelector={"pool": "full"}))
+        wait_until(lambda: marked(api))
+        api.create(broker("second", nodeSelector={"pool": "growing"}))
+
+        wait_until(lambda: "second" in placements(api), timeout=60)
+
+    assert len(autoscaler.added) == 1
+    assert "no node has come" in extender.wait_for_log("Deleted placeholder")
+    wait_until(lambda: [each["spec"]["nodeSelector"] for each in marked(api)] == [{"pool": "full"}])
 
 
 def test_a_new_node_is_noticed_although_its_hostname_is_not_new(api, enforce):

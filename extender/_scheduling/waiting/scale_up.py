@@ -63,6 +63,7 @@ class ScaleUp:
 
     def __post_init__(self) -> None:
         self._unwanted: set[str] = set()
+        self._ran_out: dict[str, float] = {}  # when each placeholder last ended without a node
         self._failure: tuple[float, str] = (0, "")  # until when it stands, and its text
         self._failures = LogThrottle(interval=60)
 
@@ -137,19 +138,25 @@ class ScaleUp:
         for name in twice_unwanted & existing.keys():
             await self._delete(existing[name], "no pod waits for it")
         count = len(existing)
-        for name, need in needs.items():
+        for name, need in self._in_turn(needs):
             note: str | None
             if pod := existing.get(name):
                 note = await self._tend(pod, need.placeholder)
             elif count >= _MAX_PLACEHOLDERS:
-                note = f"No node is asked for yet, as there are {count} placeholders already."
+                note = f"No node is asked for yet, as all {count} placeholders are taken."
             else:
-                note, created = await self._create(need)
-                count += created
+                note, taken = await self._create(need)
+                count += taken
             if self.clock.time() < self._failure[0]:
                 note = f"A node cannot be asked for: {self._failure[1]}"
             for waiter in need.waiters:
                 self.journal.note(waiter, "scale-up", note)
+
+    def _in_turn(self, needs: dict[str, _Need]) -> list[tuple[str, _Need]]:
+        """Those that asked in vain go last, or full node groups could take every placeholder."""
+        recent = self.clock.time() - _LIFETIME
+        self._ran_out = {n: at for n, at in self._ran_out.items() if n in needs or at > recent}
+        return sorted(needs.items(), key=lambda item: self._ran_out.get(item[0], 0))
 
     async def _tend(self, pod: Pod, placeholder: Placeholder) -> str | None:
         known, nodes = known_hostnames(pod), self.engine.cache.nodes.values()
@@ -159,12 +166,14 @@ class ScaleUp:
             await self._delete(pod, "a node has registered")
             return None
         if self.clock.time() - pod.created > _LIFETIME:
+            self._ran_out[pod.name] = self.clock.time()
             await self._delete(pod, "no node has come")
         elif pod.scheduling_message != MESSAGE:
             await self._mark_unschedulable(pod.name)
         return _asking(pod.key)
 
     async def _create(self, need: _Need) -> tuple[str | None, bool]:
+        """The note for its pods, and whether it takes one of the placeholders."""
         placeholder, waiter, now = need.placeholder, need.waiters[0], self.clock.time()
         nodes = self.engine.cache.nodes.values()
         young = [
@@ -180,7 +189,7 @@ class ScaleUp:
             return None, False
         if not (waiter.has_fresh_offer(now) and settled and self.may_create()):
             self.waker.wake(waiter, reason="its nodes must be offered again before one is added")
-            return None, False
+            return None, True  # it keeps its turn meanwhile
         manifest = placeholder.manifest(self.owner, sorted(set(map(_hostname, nodes))), self.form)
         key = f"{self.namespace}/{placeholder.name}"
         try:
