@@ -10,10 +10,20 @@ from tests.support.scenes import NOT_READY, ONE_PER_NODE, broker, candidate, wai
 UNDECODABLE = "kube-extender: node has a pod that cannot be decoded"
 
 
-@contextmanager
-def gap_in_pod_watch(proxy, extender, expire):
-    """The extender never gets the events of what happens inside, and must list again."""
+def make_pod_watch_resumable(api, proxy, extender):
+    """A watch that has had no event cannot be resumed, so any cut of it would cause a relist."""
+    before = extender.status()["pods"]
+    api.create(pod("passing", node="a"))
+    wait_for_status(extender, pods=before + 1)
+    api.delete("Pod", "passing")
+    wait_for_status(extender, pods=before)
     wait_until(lambda: proxy.watching("pods"))
+
+
+@contextmanager
+def gap_in_pod_watch(api, proxy, extender, expire):
+    """The extender never gets the events of what happens inside, and must list again."""
+    make_pod_watch_resumable(api, proxy, extender)
     with proxy.hold_events("pods"):
         yield
         expire()
@@ -31,7 +41,7 @@ def test_occupant_deleted_during_a_gap_frees_its_node(api, proxy, serve, form):
         "event": lambda: proxy.expire_watches("pods", times=1),
     }[form]
 
-    with gap_in_pod_watch(proxy, extender, expire):
+    with gap_in_pod_watch(api, proxy, extender, expire):
         api.delete("Pod", "occupant")
         assert extender.feasible(candidate(), ["a"]) == []
 
@@ -42,7 +52,7 @@ def test_pod_replaced_under_its_name_during_a_gap_moves_its_count(api, proxy, se
     api.create_all([node("a"), node("b"), broker("web-0", "a")])
     extender = serve(policy=ONE_PER_NODE)
 
-    with gap_in_pod_watch(proxy, extender, lambda: proxy.expire_watches("pods", times=1)):
+    with gap_in_pod_watch(api, proxy, extender, lambda: proxy.expire_watches("pods", times=1)):
         api.delete("Pod", "web-0")
         replacement = api.create(broker("web-0", "b"))
 
@@ -56,12 +66,12 @@ def test_pod_replaced_under_its_name_during_a_gap_moves_its_count(api, proxy, se
 def test_gate_is_closed_from_a_410_until_the_relist(api, proxy, serve):
     api.create(node("a"))
     extender = serve("--sync-timeout=100ms", policy=ONE_PER_NODE)
-    wait_until(lambda: proxy.watching("pods"))
+    make_pod_watch_resumable(api, proxy, extender)
 
     with proxy.hold("list", "pods") as relist:
-        proxy.expire_watches("pods", times=1)
+        expired = proxy.expire_watches("pods", times=1)
         proxy.cut_watches("pods")
-        wait_until(lambda: relist.hits)
+        wait_until(lambda: expired.hits and relist.hits)
         api.create(broker("missed", "a"))
         assert extender.filter(candidate(), ["a"])["Error"].startswith(NOT_READY)
 
@@ -71,15 +81,13 @@ def test_gate_is_closed_from_a_410_until_the_relist(api, proxy, serve):
 def test_cut_watch_resumes_where_it_was_without_a_relist(api, proxy, serve):
     api.create(node("a"))
     extender = serve(policy=ONE_PER_NODE)
-    api.create(pod("seen", node="a"))  # an event, for the new watch to repeat
-    wait_for_status(extender, pods=1)
-    wait_until(lambda: proxy.watching("pods"))
+    make_pod_watch_resumable(api, proxy, extender)
 
     with proxy.hold_events("pods"):
         api.create(broker("occupant", "a"))
         proxy.cut_watches("pods")
 
-    wait_for_status(extender, ready=True, pods=2)
+    wait_for_status(extender, ready=True, pods=1)
     assert extender.metric("extender_relists_total") == 0
 
 
