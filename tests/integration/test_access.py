@@ -65,7 +65,7 @@ def test_exec_credentials_are_fetched_again_when_rejected(sandbox, api, proxy, s
     api.create(node("a"))
 
     wait_for_status(extender, nodes=1)
-    assert proxy.requests("watch", "nodes")[-1].authorization == new
+    wait_until(lambda: proxy.requests("watch", "nodes")[-1].authorization == new)
 
 
 def test_kube_scheduler_is_admitted_by_its_client_certificate(sandbox, api, serve):
