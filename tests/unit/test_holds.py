@@ -137,6 +137,27 @@ def test_a_hold_ends_when_kube_schedulers_own_filters_refuse_the_pod(scene):
     assert scene.after(0) == {}
 
 
+@pytest.mark.parametrize("lag", [0, 9])
+@pytest.mark.parametrize("shown_first", [False, True])
+def test_a_refusal_from_before_the_filter_does_not_end_its_hold(scene, lag, shown_first):
+    """kube-scheduler can retry at once, with a copy of the pod that lacks its last refusal."""
+    chosen = Pin(node="b", settled=False, chosen_at=NOW)
+    scene.add(db := make_pod("db", volumes=MOUNT))
+    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    if shown_first:
+        scene.shown = chosen
+    scene.after(lag)
+
+    scene.add(replace(db, scheduling_message='0/2 nodes are available: claim "data" not found.'))
+
+    held = scene.after(0)
+    assert held or not scene.keeper.may_bind(make_pod("rival"), "b")
+    scene.shown = chosen
+    assert scene.after(0) == scene.after(60) == {"db": "b"}
+    scene.add(replace(db, scheduling_message="0/2 nodes are available: 2 Insufficient cpu."))
+    assert scene.after(0) == {}
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_victims_have_the_least_highest_priority_and_none_can_be_spared(seed):
     dice = random.Random(seed)

@@ -7,7 +7,7 @@ place that it could need. From then on that one place is held.
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from cachetools import TTLCache
@@ -34,6 +34,16 @@ class _Choice:
     passed: Options | None = None  # unless the choice was made before this process was asked
     shown: bool = False
     retry_at: float = 0
+    earlier_messages: set[str] = field(default_factory=set)
+
+    def is_given_up(self, message: str, now: float) -> bool:
+        """Whether kube-scheduler's own filters have refused the pod since ours last passed it.
+
+        A retry can overtake the refusal before it, which then reaches us only after the filter.
+        """
+        if self.passed and now < self.since + UNPROVEN_SECONDS:
+            self.earlier_messages.add(message)
+        return message not in self.earlier_messages and is_schedulers_refusal(message)
 
 
 class Choices:
@@ -66,7 +76,8 @@ class Choices:
         passed = Options(pod, nodes)
         if self.undecided and is_contended(self._engine, [*self.undecided.values(), passed], []):
             return False
-        self._choices[pod.uid] = _Choice(self._engine.now(), passed)
+        earlier = {pod.scheduling_message}
+        self._choices[pod.uid] = _Choice(self._engine.now(), passed, earlier_messages=earlier)
         return True
 
     def is_endangered_by(self, pod: Pod, node: str) -> bool:
@@ -97,7 +108,8 @@ class Choices:
             choice = self._choices[pod.uid] = _Choice(min(now, pin.chosen_at))
         choice.shown = pin.chosen_at is not None
         until = choice.since + (_PROVEN_SECONDS if choice.shown else UNPROVEN_SECONDS)
-        if now >= until or not (choice.passed or choice.shown) or _has_given_up(pod, choice):
+        given_up = choice.is_given_up(pod.scheduling_message, now)
+        if now >= until or not (choice.passed or choice.shown) or given_up:
             return None
         if choice.shown and not (pin.node or any(pin.terms)):
             return None  # its volume can be used anywhere
@@ -129,9 +141,3 @@ class Choices:
             names = self._allowed[terms] = [name for name in nodes if pin.allows(nodes[name])]
         accepted = (nodes[name] for name in self._engine.accepted(pod, names))
         return list(islice((n.name for n in accepted if pin.allows(n) and suits(pod, n)), 1))
-
-
-def _has_given_up(pod: Pod, choice: _Choice) -> bool:
-    """Whether kube-scheduler's own filters have refused the pod since ours last passed it."""
-    before = choice.passed.pod.scheduling_message if choice.passed else ""
-    return pod.scheduling_message != before and is_schedulers_refusal(pod.scheduling_message)
