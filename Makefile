@@ -53,6 +53,8 @@ compatibility: $(VENV)/.test ## Compare the public API and the flags with the la
 	$(BIN)/pytest tests/compatibility $(ARGS)
 
 .PHONY: soak
+# glibc then returns large buffers when they are freed, so resident memory follows what is in use.
+soak: export MALLOC_MMAP_THRESHOLD_ = 131072
 soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000)
 	$(BIN)/python -m tests.soak $(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) \
 		$(if $(BINDS),--binds $(BINDS)) $(if $(ONLY),--only $(ONLY)) \
