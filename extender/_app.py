@@ -16,30 +16,30 @@ from extender._kube.events import EventRecorder, Severity, Subject
 from extender._kube.leases import Announcement, LeaseClient, Revisions
 from extender._model.node import Node
 from extender._plan.plan import Plan, SharedPlan
-from extender._scheduling.attempts import Attempts
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding import takeover
 from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.lease import BinderLease, BindPermit
-from extender._scheduling.budgets import BudgetReader
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
-from extender._scheduling.holds.claims import ClaimWatch
-from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal
 from extender._scheduling.objects import WritableObjects
+from extender._scheduling.pending.attempts import Attempts
+from extender._scheduling.pending.backlog import Backlog
+from extender._scheduling.pending.claims import ClaimWatch
+from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.pending.turns import Turns
+from extender._scheduling.pending.waker import Waker
 from extender._scheduling.pods import PodClient
-from extender._scheduling.preemption import Preemption
-from extender._scheduling.scale_down import ScaleDownProtection
+from extender._scheduling.room.budgets import BudgetReader
+from extender._scheduling.room.eviction import Evictor
+from extender._scheduling.room.preemption import Preemption
+from extender._scheduling.room.scale_down import ScaleDownProtection
+from extender._scheduling.room.scale_up import ScaleUp
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
-from extender._scheduling.waiting.backlog import Backlog
-from extender._scheduling.waiting.eviction import Evictor
-from extender._scheduling.waiting.queue import WaitingPods
-from extender._scheduling.waiting.scale_up import ScaleUp
-from extender._scheduling.waiting.turns import Turns
-from extender._scheduling.waiting.waker import Waker
 from extender._telemetry import metrics
 from extender._telemetry.logs import log
 

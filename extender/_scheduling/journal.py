@@ -6,7 +6,7 @@ from extender._engine.engine import Engine, Filtered, Refused
 from extender._kube.events import EventRecorder, Severity, Subject
 from extender._model.pod import Pod
 from extender._model.reasons import Refusal
-from extender._scheduling.waiting.queue import Waiter
+from extender._scheduling.pending.queue import Waiter
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from extender._engine.engine import Engine, Filtered, Priorities
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED
-from extender._scheduling.attempts import Attempts, Passed
 from extender._scheduling.binding.binder import Binder, Binding
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.gate import Gate
-from extender._scheduling.holds.keeper import HoldKeeper
 from extender._scheduling.journal import Journal, summarize
-from extender._scheduling.preemption import Preemption, Victims
-from extender._scheduling.waiting.queue import WaitingPods
-from extender._scheduling.waiting.turns import Turns
+from extender._scheduling.pending.attempts import Attempts, Passed
+from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.pending.turns import Turns
+from extender._scheduling.room.preemption import Preemption, Victims
 from extender._telemetry.logs import LogThrottle, log
 
 

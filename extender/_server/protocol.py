@@ -12,7 +12,7 @@ from extender._model.pod import Pod, decode_candidate
 from extender._model.quantity import SATURATED
 from extender._model.wire import DECODE_ERRORS, Identity
 from extender._scheduling.binding.binder import Binding
-from extender._scheduling.preemption import Victims
+from extender._scheduling.room.preemption import Victims
 
 MAX_BODY = 128 * 2**20  # 5,000 whole nodes of 26 KiB each
 _MAX_POD = 4 * 2**20  # the API server accepts 3 MiB

@@ -14,7 +14,7 @@ from extender._manifests import Manifest
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
 from extender._model.wire import LAST_APPLIED
-from extender._scheduling.waiting.placeholder import LABEL as PLACEHOLDER_LABEL
+from extender._scheduling.room.placeholder import LABEL as PLACEHOLDER_LABEL
 from extender._simulation import kinds
 from extender._simulation.documents import read_objects
 from extender._simulation.errors import Notes, SimulationError

@@ -23,7 +23,7 @@ KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 # As a --plugin, this shrinks the limits on placeholders to what a test can reach.
 ONE_BRIEF_PLACEHOLDER = """
 from extender import Plugin
-from extender._scheduling.waiting import scale_up
+from extender._scheduling.room import scale_up
 
 class Unused(Plugin): ...
 

@@ -12,12 +12,12 @@ from extender._engine.engine import Filtered
 from extender._engine.holds import promised_victims
 from extender._engine.victims import Allowances, choose_victims
 from extender._model.pod import EVICTING
-from extender._scheduling.attempts import Attempts
-from extender._scheduling.holds.claims import Pin
-from extender._scheduling.holds.evictions import deadline_for, encode_record
-from extender._scheduling.holds.keeper import HoldKeeper
-from extender._scheduling.preemption import Preemption, Victims
-from extender._scheduling.waiting.queue import WaitingPods
+from extender._scheduling.pending.attempts import Attempts
+from extender._scheduling.pending.claims import Pin
+from extender._scheduling.pending.evictions import deadline_for, encode_record
+from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.room.preemption import Preemption, Victims
 from tests.support.clock import VirtualClock
 from tests.support.model import NOW, World, make_node, make_pod, make_policy
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from extender import Plugin
 from extender._kube.errors import ApiError
-from extender._scheduling.attempts import Attempts
-from extender._scheduling.waiting.queue import WaitingPods
-from extender._scheduling.waiting.waker import Waker
+from extender._scheduling.pending.attempts import Attempts
+from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.pending.waker import Waker
 from tests.support.clock import VirtualClock
 from tests.support.model import NOW, World, make_node, make_pod
 

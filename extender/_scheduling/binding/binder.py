@@ -15,16 +15,16 @@ from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, SIGNATURE, Refusal
-from extender._scheduling.attempts import Attempts, Passed
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.binding.pre_bind import PreBind, PreBindError
 from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.binding.settler import Settler
 from extender._scheduling.gate import Gate, NotReadyError, ShuttingDownError, Stall
-from extender._scheduling.holds.keeper import HoldKeeper
+from extender._scheduling.pending.attempts import Attempts, Passed
+from extender._scheduling.pending.holds import HoldKeeper
 from extender._scheduling.pods import PodClient
-from extender._scheduling.scale_down import ScaleDownProtection
+from extender._scheduling.room.scale_down import ScaleDownProtection
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 

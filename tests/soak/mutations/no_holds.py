@@ -2,7 +2,7 @@
 
 from extender import Plugin
 from extender._cache.cluster import ClusterCache
-from extender._scheduling.holds.choices import Choices
+from extender._scheduling.pending.choices import Choices
 
 
 class NoHolds(Plugin):

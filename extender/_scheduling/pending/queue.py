@@ -10,7 +10,7 @@ from extender._model.affinity import suits
 from extender._model.bounded import size_of
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, Refusal, mentions_refusal
-from extender._scheduling.attempts import Attempts
+from extender._scheduling.pending.attempts import Attempts
 
 _UNSEEN_SECONDS, _UNSEEN_BYTES = 300.0, 32 * 2**20
 _SAME_CYCLE, _FRESH_OFFER = 0.5, 4.0

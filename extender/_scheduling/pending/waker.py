@@ -13,8 +13,8 @@ from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.errors import ApiError
 from extender._model.pod import WOKEN
+from extender._scheduling.pending.queue import Waiter, WaitingPods
 from extender._scheduling.pods import PodClient
-from extender._scheduling.waiting.queue import Waiter, WaitingPods
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 

@@ -14,8 +14,8 @@ from extender._engine.engine import Engine
 from extender._kube.client import KubeClient
 from extender._kube.errors import ApiError
 from extender._model.pod import WOKEN, Pod
+from extender._scheduling.pending.queue import Waiter, WaitingPods
 from extender._scheduling.pods import PodClient
-from extender._scheduling.waiting.queue import Waiter, WaitingPods
 from extender._telemetry.logs import LogThrottle, log
 
 _INITIAL_BACKOFF, _MAX_BACKOFF = 5, 10  # as the generated configuration has them

@@ -9,11 +9,11 @@ from extender._cache.placements import Hold, HoldKind
 from extender._clock import Clock
 from extender._engine.engine import Engine, Filtered
 from extender._model.pod import EVICTING, Pod
-from extender._scheduling.attempts import Attempts
-from extender._scheduling.holds.choices import UNPROVEN_SECONDS, Choices
-from extender._scheduling.holds.claims import ClaimWatch
-from extender._scheduling.holds.evictions import InheritedEvictions
-from extender._scheduling.holds.nominations import Nominations
+from extender._scheduling.pending.attempts import Attempts
+from extender._scheduling.pending.choices import UNPROVEN_SECONDS, Choices
+from extender._scheduling.pending.claims import ClaimWatch
+from extender._scheduling.pending.evictions import InheritedEvictions
+from extender._scheduling.pending.nominations import Nominations
 from extender._telemetry.logs import log
 
 _INTERVAL = 0.5

@@ -18,7 +18,7 @@ from extender._engine.engine import Engine
 from extender._model.affinity import suits
 from extender._model.pod import Pod
 from extender._model.reasons import is_schedulers_refusal
-from extender._scheduling.holds.claims import ClaimWatch, Pin, claim_keys
+from extender._scheduling.pending.claims import ClaimWatch, Pin, claim_keys
 
 UNPROVEN_SECONDS = 10.0
 _PROVEN_SECONDS = 660.0  # kube-scheduler gives provisioning ten minutes, and then filters again

@@ -20,17 +20,17 @@ from extender._model.affinity import HOSTNAME, has_resources_for
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._model.topology import depends_on_other_pods, open_domains
-from extender._scheduling.holds.claims import ClaimWatch, claim_keys
 from extender._scheduling.journal import Journal
-from extender._scheduling.waiting.placeholder import (
+from extender._scheduling.pending.claims import ClaimWatch, claim_keys
+from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._scheduling.pending.waker import Waker
+from extender._scheduling.room.placeholder import (
     LABEL,
     MESSAGE,
     UNSCHEDULABLE,
     Placeholder,
     known_hostnames,
 )
-from extender._scheduling.waiting.queue import Waiter, WaitingPods
-from extender._scheduling.waiting.waker import Waker
 from extender._telemetry.logs import LogThrottle, log
 
 _INTERVAL = 1.0

@@ -19,14 +19,14 @@ from extender._kube.errors import ApiError
 from extender._kube.resource import EVICTIONS
 from extender._model.pod import EVICTING, Pod
 from extender._model.topology import closed_by
-from extender._scheduling.budgets import BudgetReader
-from extender._scheduling.holds.evictions import deadline_for, encode_record
-from extender._scheduling.holds.nominations import Nominations
 from extender._scheduling.journal import Journal
+from extender._scheduling.pending.evictions import deadline_for, encode_record
+from extender._scheduling.pending.nominations import Nominations
+from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._scheduling.pending.waker import Waker
 from extender._scheduling.pods import PodClient
-from extender._scheduling.waiting.eviction_plan import Plan, Planner
-from extender._scheduling.waiting.queue import Waiter, WaitingPods
-from extender._scheduling.waiting.waker import Waker
+from extender._scheduling.room.budgets import BudgetReader
+from extender._scheduling.room.eviction_plan import Plan, Planner
 from extender._telemetry import metrics
 from extender._telemetry.logs import log
 

@@ -10,7 +10,7 @@ from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.errors import ApiError
 from extender._model.pod import Pod
-from extender._scheduling.attempts import Attempts
+from extender._scheduling.pending.attempts import Attempts
 from extender._scheduling.pods import PodClient
 from extender._telemetry.logs import LogThrottle, log
 

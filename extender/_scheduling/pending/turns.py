@@ -12,8 +12,8 @@ from extender._cache.placements import Hold
 from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._model.pod import Pod
-from extender._scheduling.waiting.queue import Waiter, WaitingPods
-from extender._scheduling.waiting.waker import Waker
+from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._scheduling.pending.waker import Waker
 
 _SECONDS = 15.0  # kube-scheduler tries a pod again within its backoff of 10s
 _PAUSE = 30.0  # after a turn has gone unused, so that pods which never come starve nobody

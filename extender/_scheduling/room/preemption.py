@@ -14,10 +14,10 @@ from extender._engine.holds import promised_victims
 from extender._engine.victims import Allowances, choose_victims, may_evict
 from extender._model.budget import Budget
 from extender._model.pod import Pod
-from extender._scheduling.budgets import BudgetReader
-from extender._scheduling.holds.evictions import is_leaving
-from extender._scheduling.holds.nominations import Nominations
-from extender._scheduling.waiting.queue import WaitingPods
+from extender._scheduling.pending.evictions import is_leaving
+from extender._scheduling.pending.nominations import Nominations
+from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.room.budgets import BudgetReader
 from extender._telemetry.logs import LogThrottle, log
 
 _SEARCH_SECONDS = 0.1  # after which the nodes found so far must do

@@ -11,7 +11,7 @@ from extender._engine.rule import Rule
 from extender._engine.victims import Allowances, choose_victims, may_evict
 from extender._model.affinity import has_resources_for
 from extender._model.pod import Pod
-from extender._scheduling.holds.evictions import is_leaving, record_of
+from extender._scheduling.pending.evictions import is_leaving, record_of
 
 _MAX_POOL = 500
 

@@ -1,1 +1,0 @@
-"""Keeps room for pods that are not bound yet."""

@@ -1,0 +1,1 @@
+"""The pods that are not bound yet: one record for each, their holds, and waking them."""

@@ -1,1 +1,0 @@
-"""What is done for the pods that the rules refuse."""
