@@ -28,6 +28,7 @@ rules:
 # A rule's name goes into reasons and metric labels.
 _NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$(?!\n)"
 MAX_RULES = 100  # in one plan, SchedulingRules included
+_MAKING_ROOM = "preempt", "scaleUp", "move", "repair"
 
 Mode = Literal["enforce", "prefer", "audit"]
 
@@ -48,6 +49,8 @@ class RuleEntry(Args):
     args: dict[str, Any] | None = None
     preempt: bool = False
     scale_up: bool = False
+    move: bool = False
+    repair: bool = False
     shortlist: Annotated[int, Meta(ge=1)] | None = None
 
 
@@ -134,11 +137,13 @@ def _conflicts(entry: dict[Any, Any], registry: Registry, path: tuple[str, int])
     plugin = registry.get(name, Plugin) if isinstance(name, str) else Plugin
     allocates = overrides(plugin, "allocate")
     cannot_bend = f"{name} allocates, so it cannot let through a pod that does not fit"
+    passes = f"{name} refuses for passing conditions, and"
     conflicts = [
-        ("preempt", mode in ("prefer", "audit"), "needs mode: enforce"),
-        ("scaleUp", mode in ("prefer", "audit"), "needs mode: enforce"),
+        *((key, mode in ("prefer", "audit"), "needs mode: enforce") for key in _MAKING_ROOM),
         ("shortlist", mode == "audit", "would change placements, which mode: audit must not"),
-        ("preempt", plugin.transient, f"{name} refuses for passing conditions, and evicts nobody"),
+        ("preempt", plugin.transient, f"{passes} evicts nobody"),
+        ("move", plugin.transient, f"{passes} moves nobody"),
+        ("repair", plugin.transient, f"{passes} moves nobody"),
         ("mode", allocates and mode == "prefer", cannot_bend),
         ("maxWait", allocates, cannot_bend),
     ]

@@ -98,6 +98,12 @@ spec:
               scaleUp:
                 description: Has the autoscaler add a node for a pod that the rule refuses everywhere.
                 type: boolean
+              move:
+                description: Moves other pods out of the way of a waiting pod that the rule governs.
+                type: boolean
+              repair:
+                description: Moves running pods that break the rule to where they keep it.
+                type: boolean
               shortlist:
                 description: Gives kube-scheduler only this many nodes, those that the rule scores best.
                 type: integer
