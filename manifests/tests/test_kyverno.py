@@ -1,6 +1,5 @@
-"""The manual's Kyverno recipe, as printed, run by Kyverno's own command."""
+"""The Kyverno example, run by Kyverno's own command."""
 
-import re
 import subprocess
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import yaml
 
 from extender.sandbox import pod
 
-MANUAL = Path(__file__).parents[2] / "docs" / "install.md"
+RECIPE = Path(__file__).parents[2] / "examples/routing/kyverno.yaml"
 LABEL = {"kube-extender/scheduler": "extender-scheduler"}
 NAMESPACES = {"shop": LABEL, "kube-system": LABEL, "kube-extender": LABEL, "other": {}}
 
@@ -19,7 +18,7 @@ def test_the_recipe_routes_only_the_default_schedulers_pods_in_labelled_namespac
     selectors = [{"name": name, "labels": labels} for name, labels in NAMESPACES.items()]
     values = {"apiVersion": "cli.kyverno.io/v1alpha1", "kind": "Values"}
     files = {
-        "policy": re.search(r"```yaml\n(apiVersion: kyverno.*?)```", MANUAL.read_text(), re.S)[1],
+        "policy": RECIPE.read_text(),
         "pods": yaml.safe_dump_all(pods),
         "values": yaml.safe_dump(values | {"namespaceSelector": selectors}),
     }

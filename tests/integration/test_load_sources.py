@@ -176,8 +176,8 @@ async def test_the_documented_queries_read_node_exporters_series(prometheus, ser
         'node_memory_MemTotal_bytes{node="a"}': 100,
     }
     wait_for_series(prometheus, "rate(node_cpu_seconds_total[1m])", 1)
-    page = (ROOT / "docs/load-aware.md").read_text()
-    [rule] = yaml.safe_load(re.findall("```yaml\n(.*?)```", page, re.DOTALL)[-1])
+    page = (ROOT / "docs/policy.md").read_text()
+    [rule] = yaml.safe_load(re.search("(?s)# Prometheus.*?```yaml\n(.*?)```", page)[1])
     documented = rule["args"]["prometheus"]
     source = Prometheus(prometheus.url, documented["queries"], "node", documented["timestampQuery"])
     assert await usage_from(source) == {("a", "cpu"): 1, ("a", "memory"): 0.75}

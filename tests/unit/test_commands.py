@@ -1,12 +1,12 @@
 """The command line, as far as it goes without a control plane."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
@@ -145,9 +145,12 @@ def test_the_commands_load_no_heavy_library_until_they_need_it():
     assert not {"kubernetes_asyncio", "aiohttp", "numpy"} & set(loaded)
 
 
-def test_every_command_and_flag_is_documented():
+def test_every_command_is_in_the_manual():
     page = (ROOT / "docs/cli.md").read_text()
-    names = [f"extender {name}" for name in extender.commands]
-    flags = [p.opts[-1] for command in extender.commands.values() for p in command.params]
-    wanted = names + [flag for flag in flags if flag.startswith("-")]
-    assert [name for name in wanted if not re.search(rf"{name}(?![\w-])", page)] == []
+    assert [name for name in extender.commands if f"`extender {name}`" not in page] == []
+
+
+def test_every_flag_is_explained_by_its_help_or_its_choices():
+    flags = [p for c in extender.commands.values() for p in c.params if isinstance(p, click.Option)]
+    assert flags
+    assert [p.opts for p in flags if not p.help and not isinstance(p.type, click.Choice)] == []

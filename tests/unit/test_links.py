@@ -34,3 +34,7 @@ def test_every_link_resolves():
 def test_the_readme_links_to_every_page():
     readme, *pages = PAGES
     assert {page.resolve() for page in pages} <= {target for target, _ in links(readme)}
+
+
+def test_the_readme_prints_the_example_plugin_as_it_is():
+    assert (ROOT / "examples/plugins/scratch.py").read_text() in PAGES[0].read_text()
