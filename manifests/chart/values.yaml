@@ -123,7 +123,7 @@ prometheusRule:
   labels: {}
   # KubeExtenderPodWaitingTooLong fires when rules have kept a pod waiting for this long.
   longWaitSeconds: 900
-  # Where you keep docs/alerts.md. Each alert then links to its section.
+  # Where you keep docs/debugging.md. Each alert then links to its section.
   runbookUrl: ""
 
 dashboard:

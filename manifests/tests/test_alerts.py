@@ -120,7 +120,7 @@ def test_alerts_that_mean_nothing_can_bind_are_critical(rules):
 
 
 def test_each_alert_links_to_its_section_of_the_manual(rules):
-    page = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/debugging.md").read_text()
     sections = re.findall(r"(?m)^#+ (KubeExtender\w+)$", page)
     [group] = rules["groups"]
     assert [rule["annotations"]["runbook_url"] for rule in group["rules"]] == [
