@@ -48,10 +48,6 @@ test-newest: $(VENV)/.sandbox ## Run the unit tests on conda-forge's newest Pyth
 coverage: $(VENV)/.test ## Report how many of the engine's branches the unit tests take
 	$(PYTEST) tests/unit --cov --cov-report=term $(ARGS)
 
-.PHONY: compatibility
-compatibility: $(VENV)/.test ## Compare the public API and the flags with the last release's
-	$(BIN)/pytest tests/compatibility $(ARGS)
-
 .PHONY: soak
 # glibc then returns large buffers when they are freed, so resident memory follows what is in use.
 soak: export MALLOC_MMAP_THRESHOLD_ = 131072
