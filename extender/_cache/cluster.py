@@ -24,8 +24,9 @@ class ClusterCache:
         self.registry = NodeRegistry()
         self.nodes: Mapping[str, Node] = self.registry.nodes
         self.undecodable_nodes: dict[str, str] = {}  # with the error
-        self.placed: dict[str, Pod] = {}  # this and the next four are keyed by UID
+        self.placed: dict[str, Pod] = {}  # this and the next five are keyed by UID
         self.pending: dict[str, Pod] = {}
+        self.nominated: dict[str, Pod] = {}  # those of the pending that name a node
         self.reservations: dict[str, Reservation] = {}
         self.holds: dict[str, Hold] = {}
         self.orphans: dict[str, float] = {}  # when it was parked
@@ -67,6 +68,9 @@ class ClusterCache:
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and not new.node_name and not new.finished:
             self.pending[new.uid] = new  # this may predate our Binding, so a reservation stays
+            self.nominated.pop(new.uid, None)
+            if new.nominated_node:
+                self.nominated[new.uid] = new
             if self.is_bound(new.uid):  # storage has gone back to before its bind
                 self.orphans.pop(new.uid, None)
                 self._place(new.uid, None)
@@ -74,6 +78,7 @@ class ClusterCache:
         elif (pod := new or old) is not None:
             bound = new if new is not None and not new.finished else None
             self.pending.pop(pod.uid, None)
+            self.nominated.pop(pod.uid, None)
             self.holds.pop(pod.uid, None)
             if reservation := self.reservations.pop(pod.uid, None):
                 reservation.confirmed = reservation.pod.node_name == pod.node_name

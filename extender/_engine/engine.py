@@ -18,6 +18,7 @@ from extender._cache.placements import Reservation
 from extender._engine.arrays.memo import Values
 from extender._engine.arrays.offer import Offer
 from extender._engine.arrays.slots import NodeSet, NodeSlots
+from extender._engine.filters import CachedCluster
 from extender._engine.holds import crowds_out_preemptor, holds_that_yield
 from extender._engine.host import Failed, PluginHost, Surroundings
 from extender._engine.rule import Rule
@@ -25,6 +26,7 @@ from extender._framework.keeping import KeptFields
 from extender._framework.policy import Mode, Policy, RuleSpec
 from extender._framework.registry import PluginClass
 from extender._model import reasons
+from extender._model.filters import Filters, Terms
 from extender._model.frozen import FrozenMap
 from extender._model.node import Node
 from extender._model.pod import OWN_ANNOTATIONS, Pod
@@ -77,6 +79,10 @@ class Engine:
         self.cache = ClusterCache(now, log, on_node_event)
         self.rules: list[Rule] = []
         self.kept_fields = KeptFields(plugins)
+        # These two are for whoever watches storage. None: a claim is not known to be bound.
+        self.volume_terms: Callable[[Pod], Sequence[Terms] | None] = lambda pod: None
+        self.attach_limit: Callable[[str], float] = lambda node_name: 1  # the least there can be
+        self._cluster = CachedCluster(self.cache)
         self._slots = NodeSlots()
         self._surroundings = Surroundings(self.cache, self._slots, now, log, on_failure)
         self._on_node_event = on_node_event
@@ -90,7 +96,9 @@ class Engine:
         self.kept_fields.add(spec.plugin for spec in policy)
         current = {rule.name: rule for rule in self.rules}
         self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
-        self.cache.registry.replace_listeners([self._slots, *(rule.host for rule in self.rules)])
+        self.cache.registry.replace_listeners(
+            [self._slots, self._cluster, *(rule.host for rule in self.rules)]
+        )
 
     def exemption(self, pod: Pod) -> str | None:
         if pod.daemon:
@@ -241,6 +249,14 @@ class Engine:
         )
         fields = self.kept_fields(bound)
         return replace(bound, spec=only(pod.spec, fields)) if fields else bound
+
+    # What kube-scheduler would say.
+
+    def filters(self, pod: Pod) -> Filters:
+        """For a pod with its whole spec. Valid until the cache changes, if only in a what-if."""
+        ignored = {name for rule in self.rules for name in rule.spec.plugin.unadvertised_resources}
+        volumes = self.volume_terms(pod) if pod.spec.claims else ()
+        return Filters(pod, self._cluster, ignored, volumes, self.attach_limit)
 
     # What if.
 

@@ -1,13 +1,22 @@
-"""Volume and device claims, as far as they show which node kube-scheduler chose."""
+"""Volume and device claims, as far as they show where a pod can go, or is about to."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from extender._model.affinity import Terms, terms_of
-from extender._model.frozen import share
+from extender._model.filters import Terms, terms_of
+from extender._model.frozen import freeze, share
+from extender._model.pod import Pod
 from extender._model.wire import ObjectMeta, Wire
+
+# With the label that a node may have instead.
+_ZONE_LABELS = {
+    f"{prefix}.kubernetes.io/{name}": f"topology.kubernetes.io/{name}"
+    for prefix in ("topology", "failure-domain.beta")
+    for name in ("zone", "region")
+}
 
 
 class _Object(msgspec.Struct, frozen=True, gc=False):
@@ -20,6 +29,8 @@ class VolumeClaim(_Object, frozen=True):
     bound: bool
     volume: str
     selected_node: str
+    controller: str = ""  # the UID of its owner
+    shareable: bool = True  # kube-scheduler lets any pod use it, whichever others do
 
 
 class Volume(_Object, frozen=True):
@@ -27,6 +38,8 @@ class Volume(_Object, frozen=True):
     claim_uid: str
     terms: Terms
     changed: float  # when it was created, or last changed its phase
+    zones: tuple[Terms, ...] = ()  # what its labels demand of a node, besides `terms`
+    understood: bool = True  # those two are all that kube-scheduler makes of it
 
 
 class DeviceClaim(_Object, frozen=True):
@@ -45,6 +58,11 @@ class _Spec(Wire):
     volume_name: str = ""
     claim_ref: _Reference | None = None
     node_affinity: dict[str, Any] | None = None
+    access_modes: list[str] | None = None
+    csi: Wire | None = None
+    local: Wire | None = None
+    nfs: Wire | None = None
+    host_path: Wire | None = None
 
 
 class _Allocation(Wire):
@@ -52,6 +70,7 @@ class _Allocation(Wire):
 
 
 class _Status(Wire):
+    phase: str = ""
     last_phase_transition_time: datetime | None = None
     allocation: _Allocation | None = None
     reserved_for: list[_Reference] | None = None
@@ -75,11 +94,16 @@ _decode = msgspec.json.Decoder(_Manifest).decode
 def decode_volume_claim(data: bytes | msgspec.Raw) -> VolumeClaim:
     claim = _decode(data)
     notes = claim.metadata.annotations or {}
+    owners = claim.metadata.owner_references or ()
     return VolumeClaim(
         *claim.identity,
         bound=bool(claim.spec.volume_name) and "pv.kubernetes.io/bind-completed" in notes,
         volume=claim.spec.volume_name,
         selected_node=notes.get("volume.kubernetes.io/selected-node", ""),
+        controller=next((each.uid for each in owners if each.controller), ""),
+        shareable="ReadWriteOncePod" not in (claim.spec.access_modes or ())
+        and claim.metadata.deletion_timestamp is None
+        and claim.status.phase != "Lost",
     )
 
 
@@ -87,12 +111,20 @@ def decode_volume(data: bytes | msgspec.Raw) -> Volume:
     volume = _decode(data)
     claim = volume.spec.claim_ref or _Reference()
     changed = volume.status.last_phase_transition_time or volume.metadata.creation_timestamp
+    spec = volume.spec
+    terms = terms_of((spec.node_affinity or {}).get("required"))
     return Volume(
         *volume.identity,
         claim=claim.name and f"{claim.namespace}/{claim.name}",
         claim_uid=claim.uid,
-        terms=share(tuple(terms_of((volume.spec.node_affinity or {}).get("required")))),
+        terms=share(tuple(terms)),
         changed=changed.timestamp() if changed else 0,
+        zones=share(_zones(volume.metadata.labels or {})),
+        # It rewrites the older kinds of disk, and skips a volume's `matchFields`.
+        understood=any(
+            each is not None for each in (spec.csi, spec.local, spec.nfs, spec.host_path)
+        )
+        and not any(term.get("matchFields") for term in terms),
     )
 
 
@@ -105,3 +137,34 @@ def decode_device_claim(data: bytes | msgspec.Raw) -> DeviceClaim:
         terms=terms_of(allocation.node_selector if allocation else None),
         reserved_for=tuple(each.uid for each in claim.status.reserved_for or ()),
     )
+
+
+def bound_terms(
+    pod: Pod, claims: Mapping[str, VolumeClaim], volumes: Mapping[str, Volume]
+) -> list[Terms] | None:
+    """What the pod's volumes demand of a node. None unless that is all they can have against it."""
+    found: list[Terms] = []
+    ephemeral = {f"{pod.name}-{v.get('name')}" for v in pod.spec.volumes if "ephemeral" in v}
+    for name in pod.spec.claims:
+        claim = claims.get(f"{pod.namespace}/{name}")
+        volume = volumes.get(claim.volume) if claim and claim.bound and claim.shareable else None
+        if claim is None or volume is None or not volume.understood:
+            return None
+        if name in ephemeral and claim.controller != pod.uid:
+            return None
+        found += filter(None, [volume.terms, *volume.zones])
+    return found
+
+
+def _zones(labels: Mapping[str, str]) -> tuple[Terms, ...]:
+    """A node must be in one of the zones that each label lists, unless it is in none at all."""
+    zoneless = [{"key": key, "operator": "DoesNotExist"} for key in _ZONE_LABELS]
+    found = []
+    for key, newer in _ZONE_LABELS.items():
+        if all(values := labels.get(key, "").split("__")):
+            among = {"operator": "In", "values": values}
+            options = [[{"key": key, **among}], zoneless]
+            if newer != key:
+                options.append([{"key": key, "operator": "DoesNotExist"}, {"key": newer, **among}])
+            found.append(freeze([{"matchExpressions": each} for each in options]))
+    return tuple(found)

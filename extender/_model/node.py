@@ -28,6 +28,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     decode_error: str = ""  # if set, only its identity is known
     created: float = 0.0
     unreachable: bool = False  # its kubelet has stopped reporting
+    unschedulable: bool = False  # it is cordoned
 
     @property
     def key(self) -> str:
@@ -76,6 +77,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
         unreachable=_Condition("Ready", "Unknown") in (node.status.conditions or ())
         or any(taint.key == "node.kubernetes.io/unreachable" for taint in taints),
+        unschedulable=node.spec.unschedulable,
     )
 
 

@@ -5,9 +5,9 @@ from datetime import datetime
 
 import msgspec
 
+from extender._model.footprint import NO_FOOTPRINT, Footprint, Spec, footprint_of
 from extender._model.frozen import Amounts, FrozenMap, share, share_map
 from extender._model.resources import (
-    Container,
     ContainerStatus,
     Inputs,
     Requirements,
@@ -65,6 +65,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     nominated_node: str = ""
     grace_seconds: int = 30
     deletion_deadline: float | None = None  # when the grace period of a terminating pod ends
+    footprint: Footprint = NO_FOOTPRINT  # for the model of kube-scheduler, and not for plugins
 
     @property
     def key(self) -> str:
@@ -86,13 +87,12 @@ class _Placement(Wire):
     node_name: str = ""
 
 
-class _Spec(_Placement):
+class _Spec(Spec):
+    node_name: str = ""
     scheduler_name: str = ""
     priority: int | None = None
     priority_class_name: str = ""
     tolerations: tuple[Toleration, ...] | None = None
-    containers: tuple[Container, ...] | None = None
-    init_containers: tuple[Container, ...] | None = None
     resources: Requirements | None = None
     overhead: Quantities | None = None
     preemption_policy: str | None = None
@@ -195,6 +195,7 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
         nominated_node=status.nominated_node_name,
         grace_seconds=30 if grace is None else grace,
         deletion_deadline=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
+        footprint=footprint_of(spec, namespace),
     )
 
 

@@ -1,9 +1,12 @@
 """Standard label selectors."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")  # Python alone would also take 1_000
 
 
 class Requirement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -15,10 +18,6 @@ class Requirement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if (self.operator in ("In", "NotIn")) != bool(self.values):
             raise ValueError(f"{self.operator} {'takes no' if self.values else 'needs'} values")
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.values else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
-
 
 class LabelSelector(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
     """An empty selector matches everything."""
@@ -28,7 +27,8 @@ class LabelSelector(msgspec.Struct, frozen=True, forbid_unknown_fields=True, ren
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and (
-            not self.match_expressions or all(r.matches(labels) for r in self.match_expressions)
+            not self.match_expressions
+            or all(_holds(labels.get(r.key), r.operator, r.values) for r in self.match_expressions)
         )
 
 
@@ -42,15 +42,17 @@ def matches_selector(selector: Mapping[str, Any] | None, labels: Mapping[str, st
 
 
 def matches_expression(expression: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
-    values: Sequence[str] = expression.get("values") or ()
-    value, operator = labels.get(expression.get("key", "")), str(expression.get("operator"))
+    value = labels.get(expression.get("key", ""))
+    return _holds(value, expression.get("operator", ""), expression.get("values") or ())
+
+
+def _holds(value: str | None, operator: str, values: Sequence[str]) -> bool:
     match operator:
         case "In" | "NotIn":
             return (value in values) == (operator == "In")
         case "Exists" | "DoesNotExist":
             return (value is not None) == (operator == "Exists")
-    try:
-        difference = int(value or "") - int(values[0])
-    except (ValueError, IndexError):
+    numbers = [int(each) for each in (value or "", *values) if _INTEGER.fullmatch(each)]
+    if len(values) != 1 or len(numbers) != 2 or max(numbers) >= 2**63:
         return False
-    return difference > 0 if operator == "Gt" else difference < 0
+    return numbers[0] > numbers[1] if operator == "Gt" else numbers[0] < numbers[1]
