@@ -44,15 +44,18 @@ def capacity(nodes):
     return 1000 * sum(each.cards for each in nodes)
 
 
-def arrivals(folder, name, seed, nodes):
-    """The list shuffled, and then cut, or filled up with random copies, to the demand."""
-    listed = [
+def pod_list(folder, name):
+    return [
         Task(
             *(int(row[column]) for column in ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")),
             tuple(filter(None, row.get("gpu_spec", "").split("|"))),
         )
         for row in _rows(folder / f"openb_pod_list_{name}.csv")
     ]
+
+
+def arrivals(listed, seed, nodes):
+    """The list shuffled, and then cut, or filled up with random copies, to the demand."""
     shuffler = random.Random(seed)
     coming, left, tasks = shuffler.sample(listed, len(listed)), DEMAND * capacity(nodes), []
     while (task := coming.pop() if coming else shuffler.choice(listed)).demand <= left:

@@ -20,7 +20,7 @@ from extender._plugins.gpu_share.request import Ask, Consumer, Request
 _MAX_ASKS = 128  # the commonest; each new state of a card is tried against them all
 _MIN_OVERLAP = 0.75  # of a snapshot with the present mix
 _MAX_GROWTH = 8  # of the number of pods since a snapshot, which may have missed the rare kinds
-_TIE = 1e-5  # among equals the fuller card or node wins, which keeps the others whole
+_TIE = 1e-5  # among equals the fuller card wins, which keeps the others whole
 
 
 class Kind(NamedTuple):
@@ -75,7 +75,8 @@ def _sums_from_each(values: list[float]) -> list[float]:
 class Mix:
     """A snapshot of the kinds of pod. It never changes, so it can be part of a pod's shape."""
 
-    def __init__(self, counts: Mapping[Kind, int]) -> None:
+    def __init__(self, counts: Mapping[Kind, int], node_size: int = 1) -> None:
+        self.node_size = node_size  # how many cards the usual node has
         self.total = sum(counts.values())
         self.shares = {kind: count / self.total for kind, count in counts.items()}
         kinds = self.shares.items()
@@ -130,7 +131,7 @@ def _card_growth(mix: Mix, card: Card, ask: Ask) -> float:
 
 
 @lru_cache(maxsize=16384)
-def _room_after(mix: Mix, request: Request | None, cards: Cards) -> Room | None:
+def room_after(mix: Mix, request: Request | None, cards: Cards) -> Room | None:
     """What is left once the pod has the cards that suit it best, or None if it does not fit."""
     if request is None:
         return mix.room(cards.each)
@@ -139,24 +140,10 @@ def _room_after(mix: Mix, request: Request | None, cards: Cards) -> Room | None:
 
 
 @lru_cache(maxsize=8192)
-def _fragment(mix: Mix, cards: Cards, cpu: int, memory: int) -> float:
-    return mix.fragment(mix.room(cards.each), cpu, memory)
-
-
-@lru_cache(maxsize=256)  # nodes that are alike, as all empty ones of a type are, come in a row
-def merit(
-    mix: Mix, request: Request | None, cards: Cards, cpu: int, memory: int, asked: tuple[int, int]
-) -> float:
-    """The score of a node with this CPU and memory free, for a pod that has asked for some.
-
-    It is 50 if the pod leaves the node's fragment as it is, and more if it shrinks it.
-    """
-    if (after := _room_after(mix, request, cards)) is None:
-        return 0
-    growth = mix.fragment(after, cpu - asked[0], memory - asked[1])
-    growth += _TIE * after.free - _fragment(mix, cards, cpu, memory)
-    growth = round(growth, 9)  # or rounding errors would break the ties
-    return 50 - 49 * growth / (1 + abs(growth))
+def fragment(mix: Mix, cards: Cards, cpu: int, memory: int) -> tuple[float, float]:
+    """How many cards the node has free, and how many of those are fragmented."""
+    room = mix.room(cards.each)
+    return room.free, mix.fragment(room, cpu, memory)
 
 
 class Census:
@@ -169,7 +156,13 @@ class Census:
         self._counts: dict[Kind, int] = {}
         self._total = 0
         self._changes = 0  # since the snapshot was last compared with the counts
+        self._cards: Counter[int] = Counter()  # by the size of their node
+        self._nodes_changed = False
         self._mix = Mix({})
+
+    def count_node(self, cards: int, change: int) -> None:
+        self._cards[cards] += change * cards
+        self._nodes_changed = True
 
     def count(self, kind: Kind, change: int) -> None:
         if remaining := self._counts.pop(kind, 0) + change:
@@ -179,11 +172,21 @@ class Census:
 
     def mix(self) -> Mix:
         # Not done in `count`: an update of a node removes all its pods before it adds them again.
+        if self._nodes_changed:
+            self._nodes_changed = False
+            if (size := self._node_size()) != self._mix.node_size:
+                self._mix = Mix(self._counts, size)
         if self._changes > self._total // 4 and self._total:
             self._changes = 0
             if self._total > _MAX_GROWTH * self._mix.total or self._overlap() < _MIN_OVERLAP:
-                self._mix = Mix(self._counts)
+                self._mix = Mix(self._counts, self._mix.node_size)
         return self._mix
+
+    def _node_size(self) -> int:
+        """That of the median card's node."""
+        sizes = sorted(+self._cards)
+        sums = list(accumulate(self._cards[size] for size in sizes))
+        return sizes[bisect_right(sums, sums[-1] / 2)] if sizes else 1
 
     def _overlap(self) -> float:
         return sum(

@@ -46,6 +46,11 @@ class Ledger:
         return Cards(tuple([card.using(used[uuid]) for uuid, card in self._empty.items()]))
 
     @property
+    def tenants(self) -> int:
+        """How many pods have cards here."""
+        return len(self._holdings)
+
+    @property
     def any_card(self) -> Card:
         return next(iter(self._empty.values()))
 

@@ -3,17 +3,17 @@
 import logging
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from extender import Args, Gauge, Node, Plugin, Pod
 from extender._plugins.gpu_share import display, hami
-from extender._plugins.gpu_share.cards import Cards, free_portion
 from extender._plugins.gpu_share.fit import Preference, emptiest, fit, fullest, refusal
-from extender._plugins.gpu_share.fragmentation import Census, Kind, kind_of, merit
+from extender._plugins.gpu_share.fragmentation import Census, Kind, kind_of
 from extender._plugins.gpu_share.ledger import Ledger
 from extender._plugins.gpu_share.lock import NodeLocks
+from extender._plugins.gpu_share.ranking import Strategy, by_use, merit, strategy_for
 from extender._plugins.gpu_share.request import (
     CORES,
     MEMORY,
@@ -34,13 +34,14 @@ _log = logging.getLogger(__name__)
 
 
 class GPUShareArgs(Args):
-    strategy: Literal["fragmentation", "binpack", "spread"] = "fragmentation"
+    strategy: Strategy = "fragmentation"
 
 
 class _Demand(NamedTuple):
     request: Request | None
     uuids: Uuids | None
     cpu_and_memory: tuple[int, int]
+    strategy: Strategy = "fragmentation"  # for the node
 
 
 class GPUShare(Plugin[GPUShareArgs]):
@@ -61,7 +62,7 @@ class GPUShare(Plugin[GPUShareArgs]):
         return ("containers", "init_containers") if asks_for_gpu(pod) else ()
 
     def filter(self, pod: Pod, node: Node) -> str | None:
-        request, uuids, _ = self._demand(pod)
+        request, uuids, _, _ = self._demand(pod)
         if request is None:
             return None
         if request.excess:
@@ -74,23 +75,23 @@ class GPUShare(Plugin[GPUShareArgs]):
         return f"a pod on the node has no valid annotation {hami.ALLOCATED}"
 
     def score(self, pod: Pod, node: Node) -> float:
-        request, uuids, asked = self._demand(pod)
+        request, uuids, asked, strategy = self._demand(pod)
         if request and request.excess:
             return 0
         ledger = self._ledgers[node.name]
         cards = ledger.cards_for(uuids) if uuids else ledger.cards
-        if request and self.args.strategy != "fragmentation":
-            score = self._by_use(request, cards)
+        if request and strategy != "fragmentation":
+            score = by_use(strategy, request, cards, self._preference())
         else:
             cpu = node.allocatable["cpu"] - node.requests["cpu"]
             memory = node.allocatable["memory"] - node.requests["memory"]
-            score = merit(self._census.mix(), request, cards, cpu, memory, asked)
+            score = merit(self._census.mix(), request, cards, ledger.tenants, cpu, memory, asked)
         # A stuck node is not refused, as it takes a bind there to free an abandoned lock.
         stuck = ledger.lock and request and self._stuck_from(node) <= self.now()
         return score / 100 if stuck else score
 
     def figures(self, pod: Pod, node: Node) -> str | None:
-        request, uuids, _ = self._demand(pod)
+        request, uuids, _, _ = self._demand(pod)
         if request is None or request.excess:
             return None
         return display.figures(request, uuids, self._ledgers[node.name])
@@ -104,7 +105,7 @@ class GPUShare(Plugin[GPUShareArgs]):
         return math.inf
 
     def allocate(self, pod: Pod, node: Node) -> Mapping[str, str]:
-        request, uuids, _ = self._demand(pod)
+        request, uuids, _, _ = self._demand(pod)
         if request is None:
             return {}
         ledger = self._ledgers[node.name]
@@ -130,11 +131,12 @@ class GPUShare(Plugin[GPUShareArgs]):
             await self._locks.release(pod, node)
 
     def node_added(self, node: Node) -> None:
-        self._ledgers[node.name] = Ledger(node)
+        ledger = self._ledgers[node.name] = Ledger(node)
+        self._census.count_node(len(ledger.devices), 1)
         self._log_problem(node, "")
 
     def node_removed(self, node: Node) -> None:
-        del self._ledgers[node.name]
+        self._census.count_node(len(self._ledgers.pop(node.name).devices), -1)
 
     def pod_added(self, pod: Pod, node: Node) -> None:
         ledger = self._ledgers[node.name]
@@ -159,7 +161,8 @@ class GPUShare(Plugin[GPUShareArgs]):
         if pod is not self._candidate:
             request, asked = read_request(pod), pod.requests
             uuids = read_uuids(pod) if request else None
-            demand = _Demand(request, uuids, (asked["cpu"], asked["memory"]))
+            strategy = strategy_for(pod, self.args.strategy)
+            demand = _Demand(request, uuids, (asked["cpu"], asked["memory"]), strategy)
             self._candidate, self._candidate_demand = pod, demand
         return self._candidate_demand
 
@@ -167,12 +170,6 @@ class GPUShare(Plugin[GPUShareArgs]):
         if self.args.strategy == "fragmentation":
             return self._census.mix().preference
         return fullest if self.args.strategy == "binpack" else emptiest
-
-    def _by_use(self, request: Request, cards: Cards) -> float:
-        if (found := fit(request, cards, self._preference())) is None:
-            return 0
-        free = sum(map(free_portion, found.cards)) / len(found.cards)
-        return 1 + 99 * (free if self.args.strategy == "spread" else 1 - free)
 
     def _stuck_from(self, node: Node) -> float:
         lock = self._ledgers[node.name].lock

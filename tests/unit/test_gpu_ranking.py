@@ -1,0 +1,59 @@
+"""Which node GPUShare ranks first."""
+
+from collections import Counter
+
+import pytest
+
+from extender.sandbox._device_plugin import gpu_node
+from extender.testing import Cluster
+from tests.support.gpus import gpu_pod
+
+RULE = {"name": "gpu", "plugin": "GPUShare", "shortlist": 1}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "policy", "nodes"),
+    [
+        ("fragmentation", "spread", 4),
+        ("binpack", "spread", 4),
+        ("spread", "binpack", 1),
+        ("spread", "no-such-policy", 4),
+        ("fragmentation", "no-such-policy", 1),
+    ],
+)
+def test_hamis_annotation_overrides_the_strategy_for_nodes(strategy, policy, nodes):
+    cluster = Cluster.from_policy([RULE | {"args": {"strategy": strategy}}])
+    cluster.apply(*(gpu_node(f"n{cards}", cards) for cards in (1, 2, 4, 8)))
+    cluster.feasible(gpu_pod("unannotated", percent=10))  # its scores must not be reused
+    placed = Counter()
+    for index in range(4):
+        replica = gpu_pod(f"p{index}", percent=10)
+        replica["metadata"]["annotations"] = {"hami.io/node-scheduler-policy": policy}
+        placed[cluster.schedule(replica)] += 1
+    assert len(placed) == nodes
+
+
+def test_small_nodes_are_opened_before_large_ones():
+    cluster = Cluster.from_policy([RULE])
+    cluster.apply(gpu_node("a", 8), gpu_node("b", 2), gpu_node("c", 4))
+    assert [cluster.schedule(gpu_pod(f"p{index}")) for index in range(7)] == list("bbcccca")
+
+
+def test_node_that_is_about_to_empty_is_left_to_do_so():
+    cluster = Cluster.from_policy([RULE])
+    cluster.apply(gpu_node("a", 8), gpu_node("b", 8))
+    cluster.bind(gpu_pod("job", 4), "a")
+    for index in range(3):
+        cluster.bind(gpu_pod(f"p{index}"), "b")
+    assert cluster.schedule(gpu_pod("next")) == "b"
+
+
+@pytest.mark.parametrize("size", [2, 4, 8, 16])
+def test_awkward_gap_does_not_open_an_empty_node_whatever_the_nodes_size(size):
+    """Beside the first pod, the second leaves 10% that no pod can use."""
+    cluster = Cluster.from_policy([RULE])
+    cluster.apply(gpu_node("empty", size), gpu_node("used", size))
+    for index in range(size - 1):
+        cluster.bind(gpu_pod(f"whole-{index}"), "used")
+    cluster.bind(gpu_pod("first", percent=45), "used")
+    assert cluster.schedule(gpu_pod("second", percent=45)) == "used"
