@@ -7,7 +7,8 @@ SHAPES = 50  # each has its own requests and limits, and is its own group
 
 
 def rules(*, starting=5, per_zone=100_000):
-    return [
+    """Each has a weight, so that prioritize has work to do."""
+    scoring = [
         {"name": "start", "plugin": "StartupThrottle", "args": {"max": starting}},
         {
             "name": "limits",
@@ -20,6 +21,7 @@ def rules(*, starting=5, per_zone=100_000):
             "args": {"max": per_zone, "topologyKey": ZONE, "groupBy": ["app"]},
         },
     ]
+    return [rule | {"weight": 1} for rule in scoring]
 
 
 def node_name(index):

@@ -20,6 +20,7 @@ from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding import takeover
 from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
+from extender._scheduling.binding.default_lease import DefaultLease, default_lease_name
 from extender._scheduling.binding.lease import BinderLease, BindPermit
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
@@ -50,7 +51,8 @@ class Settings:
     policy: Policy  # in force unless there is a policy ConfigMap
     policy_config_map: tuple[str, str] | None
     rule_objects: bool
-    binder_lease: tuple[str, str] | None
+    binder_lease: tuple[str, str] | None  # if a flag names it
+    no_binder_lease: bool
     placeholder_namespace: str | None
     placeholder_form: str
     scale_down_protection: bool
@@ -74,7 +76,7 @@ class Extender:
         self.attempts = Attempts(clock)
         self.audit = AuditTally(engine)
         self.waiting = WaitingPods(engine, self.attempts)
-        pods = PodClient(client, self._announcements if settings.binder_lease else None)
+        pods = PodClient(client, None if settings.no_binder_lease else self._announcements)
         journal = Journal(engine, self._events)
         self._waker = Waker(engine, self.waiting, pods, clock)
         self._backlog = Backlog(engine, self.waiting, client, pods, clock)
@@ -233,10 +235,12 @@ class Extender:
         )
 
     def _bind_permit(self) -> BindPermit:
-        if self.settings.binder_lease is None:
+        if self.settings.no_binder_lease:
             return BindPermit()
-        return BinderLease(
-            LeaseClient(self.client, *self.settings.binder_lease),
+        named = self.settings.binder_lease
+        name = named or default_lease_name(self.client.namespace, self.settings.policy_config_map)
+        return (BinderLease if named else DefaultLease)(
+            LeaseClient(self.client, *name),
             take_over=self._take_over,
             inherit=self._inherit,
             is_settled=self._is_settled,

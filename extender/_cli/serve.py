@@ -64,7 +64,13 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     "--binder-lease",
     type=namespaced_name,
     metavar="NAMESPACE/NAME",
-    help="Bind only while holding this Lease. Needed to hold caps across a restart or failover.",
+    help="Bind only while holding this Lease. Default: NAME-binder beside --policy-configmap,"
+    " or else kube-extender-binder in the extender's own namespace.",
+)
+@click.option(
+    "--no-binder-lease",
+    is_flag=True,
+    help="Bind without a Lease. A restart or a second replica can then break a cap.",
 )
 @click.option(
     "--placeholder-namespace",
@@ -100,6 +106,7 @@ def serve(
     max_staleness: float,
     plan_check_interval: float,
     binder_lease: tuple[str, str] | None,
+    no_binder_lease: bool,
     placeholder_namespace: str | None,
     placeholder_form: str,
     no_scale_down_protection: bool,
@@ -125,6 +132,8 @@ def serve(
     tls_files = [each for each in (tls_cert, tls_key, client_ca) if each]
     if policy and policy_configmap:
         raise click.UsageError("give --policy or --policy-configmap, not both")
+    if binder_lease and no_binder_lease:
+        raise click.UsageError("give --binder-lease or --no-binder-lease, not both")
     if rule_objects and not policy_configmap:
         raise click.UsageError("--rule-objects needs --policy-configmap, which names the plan")
     if max_staleness < _MIN_STALENESS:
@@ -145,6 +154,7 @@ def serve(
         policy_config_map=policy_configmap,
         rule_objects=rule_objects,
         binder_lease=binder_lease,
+        no_binder_lease=no_binder_lease,
         placeholder_namespace=placeholder_namespace,
         placeholder_form=placeholder_form,
         scale_down_protection=not no_scale_down_protection,

@@ -29,7 +29,7 @@ _TOO_MANY_REASONS, _FAILED = 1, 2
 class Rule:
     def __init__(self, spec: RuleSpec, host: PluginHost, surroundings: Surroundings) -> None:
         self.spec, self.host = spec, host
-        self.name, self.mode, self.weight = spec.entry.name, spec.entry.mode, spec.entry.weight
+        self.name, self.mode, self.weight = spec.entry.name, spec.entry.mode, spec.weight
         self.scores_nodes = self.weight > 0 and (
             self.mode == "prefer" or (self.mode == "enforce" and overrides(spec.plugin, "score"))
         )

@@ -55,6 +55,12 @@ class Plugin(Generic[A]):
     transient: ClassVar[bool] = False
     """It refuses for conditions that pass by themselves, so nobody is ever evicted for it."""
 
+    scores_on_request: ClassVar[bool] = False
+    """An enforced rule scores only if it has a `weight`, a `shortlist` or the argument `strategy`.
+
+    Set it if the plugin is there to refuse: a score outweighs the pod's own soft preferences.
+    """
+
     unadvertised_resources: ClassVar[frozenset[str]] = frozenset()
     """Resources that pods request from it and no node lists, which kube-scheduler must ignore."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from extender._framework.args import Args, Duration
 from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read_document
@@ -43,7 +43,7 @@ class RuleEntry(Args):
     name: Annotated[str, Meta(pattern=_NAME)]
     plugin: str
     mode: Mode = "enforce"
-    weight: Annotated[int, Meta(ge=0, le=100)] = 1
+    weight: Annotated[int, Meta(ge=0, le=100)] | UnsetType = UNSET
     match: Match | None = None
     max_wait: Duration | None = None
     args: dict[str, Any] | None = None
@@ -71,8 +71,16 @@ class RuleSpec:
         return self.plugin, self.entry.args or {}, self.entry.match or Match()
 
     @property
+    def weight(self) -> int:
+        entry = self.entry
+        if entry.weight is not UNSET:
+            return entry.weight
+        requested = entry.mode == "prefer" or entry.shortlist or "strategy" in (entry.args or ())
+        return 1 if requested or not self.plugin.scores_on_request else 0
+
+    @property
     def summary(self) -> tuple[str, str, str, int]:
-        return self.entry.name, self.entry.plugin, self.entry.mode, self.entry.weight
+        return self.entry.name, self.entry.plugin, self.entry.mode, self.weight
 
     def build_plugin(self) -> Any:
         return self.plugin(convert(self.entry.args or {}, args_type(self.plugin)))

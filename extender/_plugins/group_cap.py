@@ -16,6 +16,8 @@ class GroupCapArgs(Args):
 
 
 class GroupCap(Plugin[GroupCapArgs]):
+    scores_on_request = True
+
     def __init__(self, args: GroupCapArgs) -> None:
         super().__init__(args)
         self._counts: dict[Hashable, int] = {}  # by domain and group, draining nodes left out

@@ -23,6 +23,8 @@ class LimitsOvercommitArgs(Args):
 
 
 class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
+    scores_on_request = True
+
     def __init__(self, args: LimitsOvercommitArgs) -> None:
         super().__init__(args)
         self._ceilings: dict[str, dict[str, int]] = {}  # by node and resource

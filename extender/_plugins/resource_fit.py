@@ -25,6 +25,8 @@ class ResourceFitArgs(Args):
 
 
 class ResourceFit(Plugin[ResourceFitArgs]):
+    scores_on_request = True
+
     def filter(self, pod: Pod, node: Node) -> str | None:
         if (resource := self._short_of(pod, node)) is None:
             return None

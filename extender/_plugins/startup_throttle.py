@@ -22,6 +22,7 @@ class StartupThrottleArgs(Args):
 
 class StartupThrottle(Plugin[StartupThrottleArgs]):
     transient = True
+    scores_on_request = True
 
     def __init__(self, args: StartupThrottleArgs) -> None:
         super().__init__(args)

@@ -82,7 +82,8 @@ class Sandbox:
         """Run `extender serve` with `flags` and, if `wait`, wait for its gate to open.
 
         `policy` is a file, YAML text, a whole policy, or just its list of rules. `mutual_tls`
-        admits only clients with a `certificate()` of this sandbox.
+        admits only clients with a `certificate()` of this sandbox. It takes a binder Lease only
+        if `flags` or `env` name one, so that no test waits for that of a process it has killed.
         """
         address = f"127.0.0.1:{free_port()}"
         command: list[str | Path] = [sys.executable, "-m", "extender", "serve"]
@@ -94,6 +95,9 @@ class Sandbox:
             command += ["--client-ca", self._serving.ca]
         # The caller's own EXTENDER_* settings are for some other cluster.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("EXTENDER_")}
+        settings = [*map(str, flags), *(env or ())]
+        if not any(s.startswith(("--binder-lease", "EXTENDER_BINDER_LEASE")) for s in settings):
+            inherited["EXTENDER_NO_BINDER_LEASE"] = "true"
         extender = Extender(
             self._workspace,
             "extender",

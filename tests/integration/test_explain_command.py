@@ -6,7 +6,8 @@ from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import ONE_PER_NODE, broker, wait_for_refusal, wait_for_status
 from tests.support.workloads import claim, storage_class
 
-FIT = {"name": "fit", "plugin": "ResourceFit"}
+FIT = {"name": "fit", "plugin": "ResourceFit", "weight": 1}
+SCORING_CAP = ONE_PER_NODE[0] | {"weight": 1}
 ECHO = """
 from extender import Plugin
 
@@ -26,7 +27,7 @@ def explain(extender, name, *flags):
 def test_a_pending_pod_is_explained_by_rule_and_node(sandbox, api, serve):
     api.create_all([node("a"), node("b"), node("leaving", unschedulable=True)])
     api.create_all([broker("first", "a", requests={"cpu": 2}), broker("second", "b")])
-    extender = serve(policy=[*ONE_PER_NODE, FIT])
+    extender = serve(policy=[SCORING_CAP, FIT])
     sandbox.start_scheduler(extender)
     api.create(broker("third", requests={"cpu": 1}))
     wait_for_refusal(api, "third")
@@ -61,7 +62,7 @@ def test_bound_exempt_unknown_and_foreign_pods_are_told_apart(api, proxy, serve)
     api.create(broker("critical", priorityClassName="system-cluster-critical"))
     api.create(broker("foreign", scheduler="default-scheduler"))
     web = api.create(pod("web"))
-    extender = serve(policy=ONE_PER_NODE)
+    extender = serve(policy=[SCORING_CAP])
     assert "No scheduler has called this replica yet" in words(explain(extender, "foreign"))
     with proxy.hold_events("pods"):
         assert extender.bind(web, "a") is None

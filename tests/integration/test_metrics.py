@@ -31,7 +31,7 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
     (plugin := tmp_path / "moody.py").write_text(MOODY)
     moody = {"name": "moody", "plugin": "Moody"}
     quiet = {"name": "quiet", "plugin": "ResourceFit", "mode": "audit"}
-    data = {"policy.yaml": policy_text(*ONE_PER_NODE, moody, quiet)}
+    data = {"policy.yaml": policy_text(ONE_PER_NODE[0] | {"weight": 1}, moody, quiet)}
     api.create({"kind": "ConfigMap", "metadata": {"name": "policy"}, "data": data})
     api.create_all([node("worker-a"), node("rejected"), pod("pod-lost", node="worker-gone")])
     first, second = api.create_all([broker("pod-first"), broker("pod-second")])

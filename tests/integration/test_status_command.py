@@ -29,7 +29,7 @@ def test_status_shows_totals_and_everything_out_of_the_ordinary(api, proxy, serv
         "Nodes: 1 in service, 1 draining, 0 rejected",
         r"Pods: 2 placed \(1 reserved\), 1 waiting, 1 orphaned",
         "cpu █{10}░{10} 50% 4 3 8",
-        "one-broker GroupCap enforce 1 active",
+        "one-broker GroupCap enforce 0 active",
         "pods cache synced 0",
         "DRAINING NODE PODS leaving 1",
         r"ORPHAN POD NODE AGE default/lost missing \d+s",

@@ -96,7 +96,7 @@ def test_limits_overcommit_counts_a_missing_limit_as_told(missing, room):
 def test_limits_overcommit_scores_by_the_room_left_in_the_fullest_resource():
     resident = make_pod("old", node="a", limits={"cpu": 4, "memory": "16Gi"})
     args = {"ratios": {"cpu": 2.5, "memory": 1}}
-    world = under("LimitsOvercommit", args, map(make_node, "ab"), [resident])
+    world = under("LimitsOvercommit", args, map(make_node, "ab"), [resident], weight=1)
     assert world.scores(make_pod("new", limits={"cpu": 2})) == {"a": 5, "b": 9}
 
 

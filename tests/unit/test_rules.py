@@ -16,7 +16,7 @@ def a_full_and_b_empty(*rules, **options):
 @pytest.mark.parametrize(
     ("mode", "feasible", "scores"),
     [
-        ("enforce", ["b"], {"a": 0, "b": 10}),
+        ("enforce", ["b"], {"a": 0, "b": 0}),
         ("prefer", ["a", "b"], {"a": 0, "b": 10}),
         ("audit", ["a", "b"], {"a": 0, "b": 0}),
     ],
@@ -25,6 +25,26 @@ def test_modes(mode, feasible, scores):
     world = a_full_and_b_empty(CAP | {"mode": mode})
     assert world.filter(make_pod("new")) == feasible
     assert world.scores(make_pod("new")) == scores
+
+
+@pytest.mark.parametrize(
+    ("plugin", "args"),
+    [
+        ("GroupCap", {"max": 2}),
+        ("StartupThrottle", {"max": 2}),
+        ("LimitsOvercommit", {"ratios": {"cpu": 1}}),
+        ("ResourceFit", {}),
+    ],
+)
+@pytest.mark.parametrize("request_", [{}, {"weight": 1}, {"shortlist": 1}, {"mode": "prefer"}])
+def test_a_rule_that_is_there_to_refuse_scores_only_on_request(plugin, args, request_):
+    rule = {"name": "r", "plugin": plugin, "args": args, **request_}
+    world = World(
+        [rule],
+        map(make_node, "ab"),
+        [make_pod("old", node="a", limits={"cpu": 4}, requests={"cpu": 4})],
+    )
+    assert world.engine.priorities(make_pod("new"), "ab").names == (["b"] if request_ else [])
 
 
 def test_scores_are_the_weighted_mean_of_the_rules():

@@ -21,7 +21,8 @@ def test_verbs_answer_as_the_extender_does():
     cluster = one_per_node()
     assert cluster.filter(pod("p")) == {"a": AT_CAP, "b": None}
     assert cluster.filter(pod("p"), ["c"]) == {"c": "kube-extender: node is not known"}
-    assert cluster.score(pod("p")) == {"a": 0, "b": 10}
+    assert cluster.score(pod("p")) == {"a": 0, "b": 0}
+    assert one_per_node(mode="prefer").score(pod("p")) == {"a": 0, "b": 10}
     assert cluster.figures(pod("p"), "a") == "1 of 1 pods"
     assert cluster.explain(pod("p"))["nodes"][0]["rules"][0]["verdict"] == "refuse"
     assert cluster.preempt(pod("p"), {"a": ["first"]}) == ["a"]

@@ -35,6 +35,7 @@ class Announcements:
     def __init__(self, is_reserved: Callable[[str], bool], clock: Clock = SYSTEM_CLOCK) -> None:
         """`is_reserved` takes a pod's UID."""
         self.on_waiting: Callable[[], None] = lambda: None
+        self.required = True  # false while the process binds without a Lease
         self._is_reserved, self._clock = is_reserved, clock
         self._open = False
         self._under_way: set[_Entry] = set()
@@ -59,6 +60,9 @@ class Announcements:
     @asynccontextmanager
     async def announce(self, pod: Pod, annotations: Mapping[str, str]) -> AsyncIterator[None]:
         """Enters once the Lease lists this Binding, which the body then sends."""
+        if not self.required:
+            yield
+            return
         entry = _entry(Announcement(pod.uid, pod.resource_version, pod.node_name, {**annotations}))
         if entry.size + sum(each.size for each in self._entries()) > _MAX_BYTES:
             raise ApiError("too many Bindings are under way", _NOT_SENT)

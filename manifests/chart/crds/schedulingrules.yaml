@@ -60,7 +60,7 @@ spec:
                 enum: [enforce, prefer, audit]
                 default: enforce
               weight:
-                description: The rule's share in a node's score. The default is 1.
+                description: The rule's share in a node's score. Without it, an enforced cap, throttle or fit does not score.
                 type: integer
                 minimum: 0
                 maximum: 100
