@@ -45,7 +45,7 @@ class Remote:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise click.ClickException(
                 f"{self.url} answered {status}, but not as an extender does;"
-                " --server must name the extender's --listen address"
+                " --server must name the --listen address of an extender of this release"
             ) from error
 
     def _fetch(self, path: str) -> tuple[int, bytes]:

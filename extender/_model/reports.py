@@ -1,7 +1,4 @@
-"""What /status, /explain and `check --live` report. The server and the commands share these.
-
-A field that has a default may be missing from an older extender's answer.
-"""
+"""What /status, /explain and `check --live` report. The server and the commands share these."""
 
 from typing import Literal
 
@@ -47,8 +44,8 @@ class Audit(Report):
 
 class RuleStatus(Rule):
     silenced: bool
-    report: list[dict[str, str | float]] = []
-    audit: Audit | None = None
+    report: list[dict[str, str | float]]
+    audit: Audit | None
 
 
 class Check(Report):
@@ -69,7 +66,7 @@ class Binder(Report):
     identity: str
     holder: str | None
     binding: bool
-    error: str = ""
+    error: str
 
 
 class Resource(Report):
@@ -95,7 +92,7 @@ class Reserved(Orphan):
 class Waiting(Report):
     pod: str
     age_seconds: float
-    notes: list[str] = []
+    notes: list[str]
 
 
 class Placeholder(Report):
@@ -133,12 +130,12 @@ class Status(Report):
     orphan_ages: dict[str, float]
     reserved: list[Reserved]
     waiting: list[Waiting]
-    policy_valid: bool = False  # if so, `policy_error` is about publishing or about objects
-    rejected_rules: list[RejectedRule] = []
-    feeds: list[Check] = []
-    holds: list[Hold] = []
-    placeholders: list[Placeholder] = []
-    missing_rights: list[Right] = []
+    policy_valid: bool  # if so, `policy_error` is about publishing or about objects
+    rejected_rules: list[RejectedRule]
+    feeds: list[Check]
+    holds: list[Hold]
+    placeholders: list[Placeholder]
+    missing_rights: list[Right]
     placements: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -164,7 +161,7 @@ class NodeVerdicts(Report):
     reason: str | None
     score: int
     rules: list[Verdict]
-    refused_by: str | None = None  # the rule that `reason` is from
+    refused_by: str | None  # the rule that `reason` is from
 
 
 class Explanation(Report):
@@ -176,12 +173,13 @@ class Explanation(Report):
     scheduling_message: str
     rules: list[RuleExplanation]
     nodes: list[NodeVerdicts]
+    terminating: bool
+    scheduling_gates: list[str]
+    claims: list[str]  # of volumes and devices, while it is pending
+    hold: Hold | None
+    # The engine does not know the rest, which the server fills in.
     other_scheduler: bool | None = None
     plan_version: int | None = None
-    terminating: bool = False
-    scheduling_gates: list[str] = []
-    claims: list[str] = []  # of volumes and devices, while it is pending
-    hold: Hold | None = None
     offered: list[str] | None = None  # by kube-scheduler, when the extender last refused them all
     vetoed: bool = False  # kube-scheduler would preempt for it, but the rules would still refuse
     wake_error: str | None = None
