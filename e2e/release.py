@@ -54,7 +54,7 @@ class Release:
         helm("install", NAME, chart, "-n", self.namespace, *flags)
 
     def upgrade(self, *flags):
-        helm("upgrade", NAME, CHART, "-n", self.namespace, "--reuse-values", *flags)
+        helm("upgrade", NAME, CHART, "-n", self.namespace, "--reset-then-reuse-values", *flags)
 
     def uninstall(self):
         helm("uninstall", NAME, "-n", self.namespace, "--ignore-not-found")

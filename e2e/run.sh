@@ -8,7 +8,7 @@ cluster=kube-extender-e2e
 artifacts=$PWD/artifacts/e2e
 export E2E_IMAGE=kube-extender:e2e E2E_KUBECONFIG=$artifacts/kubeconfig
 # The release that test_upgrade.py starts from.
-released=b5fc72f
+released=2ee5431
 # kind writes its context here, and so leaves the user's own alone.
 export KUBECONFIG=$E2E_KUBECONFIG
 

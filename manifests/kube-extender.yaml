@@ -272,6 +272,8 @@ spec:
         - --health-listen=:8081
         - --policy-configmap=kube-extender/kube-extender-policy
         - --binder-lease=kube-extender/kube-extender-binder
+        - --placeholder-namespace=kube-extender
+        - --placeholder-form=cluster-autoscaler
         ports:
         - name: health
           containerPort: 8081

@@ -13,12 +13,10 @@ CHART = Path(__file__).parent.parent / "chart"
 def render():
     """Renders the chart with the given values. Returns its objects by (kind, name)."""
 
-    def render(
-        *flags, release="kube-extender", namespace="ops", chart=CHART, version="v1.34.3", **values
-    ):
+    def render(*flags, release="kube-extender", namespace="ops", version="v1.34.3", **values):
         result = subprocess.run(
             [
-                *("helm", "template", release, chart, f"--namespace={namespace}"),
+                *("helm", "template", release, CHART, f"--namespace={namespace}"),
                 *([f"--kube-version={version}"] if version else []),
                 *("--values=-", *flags),
             ],

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import pytest
@@ -112,15 +111,6 @@ def test_security_contexts_can_be_overridden_and_user_ids_left_out(render):
     assert usual["readOnlyRootFilesystem"]
     changed = usual | {"readOnlyRootFilesystem": False}
     assert container(objects, "extender")["securityContext"] == changed
-
-
-def test_values_reused_from_the_first_release_give_todays_defaults(render, tmp_path):
-    """`helm upgrade --reuse-values` puts the old chart's values in place of the new one's."""
-    chart = shutil.copytree(Path(__file__).parents[1] / "chart", tmp_path / "chart")
-    shutil.copy(Path(__file__).with_name("values-0.1.yaml"), chart / "values.yaml")
-
-    assert render(chart=chart) == render()
-    assert render(chart=chart, **EVERYTHING) == render(**EVERYTHING)
 
 
 def test_change_to_the_scheduler_configuration_rolls_the_pods(render):

@@ -1,8 +1,3 @@
-{{/*
-`helm upgrade --reuse-values` keeps the defaults of the chart that it upgrades from. So a value that
-the first release lacked may be absent, and the templates repeat its default.
-*/}}
-
 {{/* Short enough that every suffix added to it stays within 63 characters. */}}
 {{- define "kube-extender.fullname" -}}
 {{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
@@ -42,30 +37,6 @@ Managed clusters report versions such as v1.33.4-eks-113cf36, which is no image'
 {{- end -}}
 {{- end }}
 
-{{- define "kube-extender.podSecurityContext" -}}
-{{- with .Values.podSecurityContext -}}
-{{- toYaml . -}}
-{{- else -}}
-runAsGroup: 65532
-runAsNonRoot: true
-runAsUser: 65532
-seccompProfile:
-  type: RuntimeDefault
-{{- end -}}
-{{- end }}
-
-{{- define "kube-extender.containerSecurityContext" -}}
-{{- with .securityContext -}}
-{{- toYaml . -}}
-{{- else -}}
-allowPrivilegeEscalation: false
-capabilities:
-  drop:
-  - ALL
-readOnlyRootFilesystem: true
-{{- end -}}
-{{- end }}
-
 {{- define "kube-extender.policy" -}}
 {{- if kindIs "string" .Values.policy -}}
 {{- .Values.policy -}}
@@ -86,18 +57,18 @@ YAML, which leaves the last plan in force, does not take away what that plan nee
 */}}
 {{- define "kube-extender.sharesGpus" -}}
 {{- $uncommented := regexReplaceAll "(?m)(^|\\s)#.*$" (include "kube-extender.policy" .) "" -}}
-{{- if or (.Values.gpuShare).enabled (regexMatch "plugin[\"']?\\s*:\\s*[\"']?GPUShare\\b" $uncommented) -}}
+{{- if or .Values.gpuShare.enabled (regexMatch "plugin[\"']?\\s*:\\s*[\"']?GPUShare\\b" $uncommented) -}}
 true
 {{- end -}}
 {{- end }}
 
 {{- define "kube-extender.placeholderNamespace" -}}
-{{- (.Values.scaleUp).namespace | default .Release.Namespace -}}
+{{- .Values.scaleUp.namespace | default .Release.Namespace -}}
 {{- end }}
 
 {{/* The user's profile, with the resources that no node lists added to NodeResourcesFit's arguments. */}}
 {{- define "kube-extender.profile" -}}
-{{- $profile := merge (dict "schedulerName" .Values.schedulerName) (deepCopy (.Values.scheduler.profile | default dict)) -}}
+{{- $profile := merge (dict "schedulerName" .Values.schedulerName) (deepCopy .Values.scheduler.profile) -}}
 {{- if include "kube-extender.sharesGpus" . -}}
 {{- $others := list -}}
 {{- $args := dict -}}

@@ -1,4 +1,4 @@
-{{- if (.Values.dashboard).enabled -}}
+{{- if .Values.dashboard.enabled -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,7 +6,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "kube-extender.labels" . | nindent 4 }}
-    {{- .Values.dashboard.labels | default (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+    {{- with .Values.dashboard.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 data:
   kube-extender.json: |
     {{- .Files.Get "dashboard.json" | nindent 4 }}

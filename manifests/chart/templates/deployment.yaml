@@ -41,7 +41,7 @@ spec:
       serviceAccountName: {{ include "kube-extender.serviceAccountName" . }}
       enableServiceLinks: false
       securityContext:
-        {{- include "kube-extender.podSecurityContext" . | nindent 8 }}
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
       - name: extender
         image: "{{ required "image.repository is required: build the Dockerfile, push the image and name it here" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -52,15 +52,12 @@ spec:
         - --health-listen=:8081
         - --policy-configmap={{ .Release.Namespace }}/{{ $name }}-policy
         - --binder-lease={{ .Release.Namespace }}/{{ $name }}-binder
-        {{- if (.Values.ruleObjects).enabled }}
+        {{- if .Values.ruleObjects.enabled }}
         - --rule-objects
         {{- end }}
-        {{- $scaleUp := .Values.scaleUp | default dict }}
-        {{- if $scaleUp.enabled }}
         - --placeholder-namespace={{ include "kube-extender.placeholderNamespace" . }}
-        - --placeholder-form={{ $scaleUp.form | default "cluster-autoscaler" }}
-        {{- end }}
-        {{- if not (dig "scaleDownProtection" true $scaleUp) }}
+        - --placeholder-form={{ .Values.scaleUp.form }}
+        {{- if not .Values.scaleUp.scaleDownProtection }}
         - --no-scale-down-protection
         {{- end }}
         {{- range $module, $_ := .Values.plugins }}
@@ -89,7 +86,7 @@ spec:
         resources:
           {{- toYaml .Values.extender.resources | nindent 10 }}
         securityContext:
-          {{- include "kube-extender.containerSecurityContext" .Values.extender | nindent 10 }}
+          {{- toYaml .Values.extender.securityContext | nindent 10 }}
         {{- if .Values.plugins }}
         volumeMounts:
         - name: plugins
@@ -129,7 +126,7 @@ spec:
         resources:
           {{- toYaml .Values.scheduler.resources | nindent 10 }}
         securityContext:
-          {{- include "kube-extender.containerSecurityContext" .Values.scheduler | nindent 10 }}
+          {{- toYaml .Values.scheduler.securityContext | nindent 10 }}
         volumeMounts:
         - name: scheduler-config
           mountPath: /etc/kube-scheduler

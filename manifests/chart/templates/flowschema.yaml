@@ -1,4 +1,4 @@
-{{- if dig "enabled" true (.Values.flowSchema | default dict) -}}
+{{- if .Values.flowSchema.enabled -}}
 # Outside kube-system, a service account's requests share one priority level with every other's.
 # A renewal that waits there loses its Lease, and scheduling stops when the cluster is busiest.
 apiVersion: flowcontrol.apiserver.k8s.io/v1

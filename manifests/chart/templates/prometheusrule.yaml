@@ -4,7 +4,7 @@
 {{- $job := printf "{job=\"%s/%s\"}" .Release.Namespace $name -}}
 {{- $kubectl := printf "kubectl -n %s" .Release.Namespace -}}
 {{- $pod := "{{ $labels.pod }}" -}}
-{{- $longWait := .Values.prometheusRule.longWaitSeconds | default 900 | int -}}
+{{- $longWait := .Values.prometheusRule.longWaitSeconds | int -}}
 - alert: KubeExtenderDown
   expr: absent(up{{ $job }} == 1)
   for: 5m

@@ -30,7 +30,7 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
-{{- if (.Values.ruleObjects).enabled }}
+{{- if .Values.ruleObjects.enabled }}
 - apiGroups: [kube-extender.dev]
   resources: [schedulingrules]
   verbs: [list, watch]
@@ -38,7 +38,7 @@ rules:
   resources: [schedulingrules/status]
   verbs: [patch]
 {{- end }}
-{{- if (.Values.preempt).enabled }}
+{{- if .Values.preempt.enabled }}
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
@@ -114,7 +114,7 @@ subjects:
 - kind: ServiceAccount
   name: {{ include "kube-extender.serviceAccountName" . }}
   namespace: {{ .Release.Namespace | quote }}
-{{- if (.Values.scaleUp).enabled }}
+{{- if .Values.scaleUp.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
