@@ -1,5 +1,18 @@
 # Rendered from the chart by `make manifests`. Do not edit.
 ---
+# Source: kube-extender/templates/priorityclass.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: kube-extender
+  labels:
+    app.kubernetes.io/name: kube-extender
+    app.kubernetes.io/instance: "kube-extender"
+    app.kubernetes.io/version: "0.1.0"
+# The highest that Kubernetes allows. Its own two classes are higher, but need a quota on some clusters.
+value: 1000000000
+description: Keeps the scheduler from being preempted by the pods that it places.
+---
 # Source: kube-extender/templates/poddisruptionbudget.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -111,12 +124,19 @@ rules:
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes]
+  verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
+# For LoadAware. It is always granted, because a rule can arrive without Helm.
+- apiGroups: [metrics.k8s.io]
+  resources: [nodes]
+  verbs: [list]
 ---
 # Source: kube-extender/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -255,6 +275,7 @@ spec:
         checksum/scheduler-config: "5671807f9161b90072f3e0d87ce6848c2ba24c3d59e4e41e55474cceac5045b1"
     spec:
       serviceAccountName: kube-extender
+      priorityClassName: "kube-extender"
       enableServiceLinks: false
       securityContext:
         runAsGroup: 65532

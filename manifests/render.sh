@@ -2,7 +2,7 @@
 # Prints kube-extender.yaml: the chart with its default values.
 set -eu
 rendered=$(helm template kube-extender "$(dirname "$0")/chart" --namespace kube-extender \
-  --kube-version v1.34.3 --set image.repository=kube-extender)
+  --kube-version v1.34.3 --set image.repository=kube-extender --no-hooks)
 echo "# Rendered from the chart by \`make manifests\`. Do not edit."
 # Helm 3 and 4 differ in the blank lines between documents.
 printf '%s\n' "$rendered" | sed '/^$/d'

@@ -25,12 +25,14 @@ ruleObjects:
   enabled: false
 
 preempt:
-  # Grants the right to evict pods, for rules with `preempt: true`.
-  enabled: false
+  # Grants the right to evict pods. If unset, it is granted while a rule in `policy` has `preempt`,
+  # `move` or `repair`. Set it for such a rule in a SchedulingRule.
+  enabled:
 
 scaleUp:
-  # Grants the right to create placeholder pods in one namespace, for rules with `scaleUp: true`.
-  enabled: false
+  # Grants the right to create placeholder pods in one namespace. If unset, it is granted while a
+  # rule in `policy` has `scaleUp`.
+  enabled:
   # Defaults to the release's. Another must exist already.
   namespace: ""
   # Which autoscaler the placeholders are written for: cluster-autoscaler or karpenter.
@@ -39,9 +41,20 @@ scaleUp:
   scaleDownProtection: true
 
 gpuShare:
-  # Grants the right to lock nodes, and has kube-scheduler leave GPU fractions to the extender.
-  # A GPUShare rule in `policy` turns this on by itself; one in a SchedulingRule cannot.
+  # Grants the rights to lock nodes and read quotas, and has kube-scheduler leave GPU fractions to
+  # the extender. A GPUShare rule in `policy` turns this on by itself. Set it for a SchedulingRule.
   enabled: false
+  # Routes GPU pods to this scheduler and adds a missing count, where the cluster serves
+  # MutatingAdmissionPolicy.
+  mutatePods: true
+  # Refuses a GPU pod with a nodeName, and keeps tenants from writing the annotations that say which
+  # card a pod has. From Kubernetes 1.30.
+  validatePods: true
+  # For a SchedulingRule with these arguments. Those of a rule in `policy` take their place.
+  resourceCountName: nvidia.com/gpu
+  resourceMemoryName: nvidia.com/gpumem
+  resourceMemoryPercentageName: nvidia.com/gpumem-percentage
+  resourceCoreName: nvidia.com/gpucores
 
 # Plugin files by module name: --set-file plugins.scratch=scratch.py. A change rolls the pods.
 plugins: {}
@@ -97,8 +110,7 @@ serviceAccount:
 
 rbac:
   create: true
-  # Cluster-wide rules for what plugins read. LoadAware on metrics-server, for example, needs
-  # {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}.
+  # Cluster-wide rules for what your own plugins read.
   extraRules: []
 
 namespaceRouting:
@@ -131,7 +143,7 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# system-cluster-critical suits a scheduler, where the namespace's quota allows it.
+# Defaults to a class of the chart's own, which no workload's class can outrank.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -19,12 +19,18 @@ rules:
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes]
+  verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
+- apiGroups: [metrics.k8s.io]
+  resources: [nodes]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,7 +18,7 @@ def render():
             [
                 *("helm", "template", release, CHART, f"--namespace={namespace}"),
                 *([f"--kube-version={version}"] if version else []),
-                *("--values=-", *flags),
+                *("--values=-", "--no-hooks", *flags),
             ],
             input=yaml.safe_dump({"image": {"repository": "example.com/extender"}, **values}),
             capture_output=True,

@@ -70,8 +70,65 @@ def test_policy_can_be_values_and_defaults_to_the_extenders_own(render):
 def test_gpu_share_brings_its_right_and_its_ignored_resources(render, values, wanted):
     objects = render(**values)
     lock = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]}
-    assert (lock in objects["ClusterRole", "kube-extender"]["rules"]) == wanted
+    quotas = {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list", "watch"]}
+    rules = objects["ClusterRole", "kube-extender"]["rules"]
+    assert (lock in rules) == (quotas in rules) == wanted
     assert ("nvidia.com/gpumem" in str(configuration(objects))) == wanted
+
+
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [
+        ({"policy": "rules:\n- preempt: true"}, {"pods/eviction"}),
+        ({"policy": "rules:\r\n- name: a\r\n  move: Yes\r\n  broken: ["}, {"pods/eviction"}),
+        (
+            {"policy": '{"rules":[{"repair":true,"scaleUp":true}]}'},
+            {"pods/eviction", "pods/status"},
+        ),
+        ({"policy": "rules: [{move: false}, {move: &on true}]"}, {"pods/eviction"}),
+        ({"policy": "rules:\n- move: false # move: true\n  args: {remove: true}"}, set()),
+        ({"policy": 'rules: [{match: {podSelector: {matchLabels: {move: "true"}}}}]'}, set()),
+        ({"policy": "rules: [{move: true}]", "preempt": {"enabled": False}}, set()),
+        ({"policy": "rules: [{scaleUp: true}]", "scaleUp": {"enabled": False}}, set()),
+    ],
+)
+def test_rule_brings_the_right_that_it_asks_for_unless_a_value_forbids(render, values, granted):
+    rules = [rule for found in render(**values).values() for rule in found.get("rules", ())]
+    resources = {name for rule in rules for name in rule["resources"]}
+    assert resources & {"pods/eviction", "pods/status"} == granted
+
+
+@pytest.mark.parametrize(
+    ("version", "served", "routing", "gpu"),
+    [
+        ("v1.35.2", "", "v1beta1", None),
+        ("v1.35.2", "v1beta1", "v1beta1", "v1beta1"),
+        ("v1.36.1", "", "v1", "v1"),
+        ("v1.36.2-eks-113cf36", "v1beta1", "v1", "v1"),
+    ],
+)
+def test_mutating_policies_have_the_version_that_is_served(render, version, served, routing, gpu):
+    kind = "MutatingAdmissionPolicy"
+    flag = f"--api-versions=admissionregistration.k8s.io/{served}/{kind}"
+    objects = render(flag, version=version, **EVERYTHING)
+    for each in kind, f"{kind}Binding":
+        found = {n: o["apiVersion"].split("/")[1] for (k, n), o in objects.items() if k == each}
+        assert (found["kube-extender"], found.get("kube-extender-gpu")) == (routing, gpu)
+
+
+@pytest.mark.parametrize(
+    ("version", "values", "kinds"),
+    [
+        ("v1.29.4", {"enabled": True}, set()),
+        ("v1.30.3-gke.1", {"enabled": True}, {"Validating"}),
+        ("v1.36.1", {"enabled": True, "validatePods": False}, {"Mutating"}),
+        ("v1.36.1", {"enabled": True, "mutatePods": False}, {"Validating"}),
+        ("v1.36.1", {}, set()),
+    ],
+)
+def test_gpu_admission_policies_come_where_served_and_wanted(render, version, values, kinds):
+    objects = render(version=version, gpuShare=values)
+    assert {kind.split("Admission")[0] for kind, _ in objects if "Admission" in kind} == kinds
 
 
 def test_gpu_configuration_is_what_the_extender_prints_for_the_policy(render):
@@ -161,7 +218,9 @@ def test_placement_values_reach_the_pod(render):
         "tolerations": [{"operator": "Exists"}],
         "affinity": {"nodeAffinity": {}},
     }
-    assert template(render(**values))["spec"].items() >= values.items()
+    objects = render(**values)
+    assert template(objects)["spec"].items() >= values.items()
+    assert ("PriorityClass", "kube-extender") not in objects
 
 
 def test_own_service_account_and_rbac_can_be_brought(render):
@@ -171,6 +230,7 @@ def test_own_service_account_and_rbac_can_be_brought(render):
         "Deployment",
         "FlowSchema",
         "PodDisruptionBudget",
+        "PriorityClass",
     }
     assert template(objects)["spec"]["serviceAccountName"] == "mine"
 

@@ -19,6 +19,7 @@ OPTIONAL = [
     ("create", "", "pods/eviction", "shop"),
     ("create", "", "pods", "placeholders"),
     ("patch", "", "nodes", ""),
+    ("watch", "", "resourcequotas", ""),
     ("watch", "kube-extender.dev", "schedulingrules", ""),
     ("patch", "kube-extender.dev", "schedulingrules/status", ""),
 ]
@@ -64,6 +65,7 @@ def test_rights_to_evict_create_and_lock_are_granted_only_when_asked(api, instal
     wait_until(lambda: may(api, "create", "", "pods/binding", "shop"))
     assert [right for right in OPTIONAL if may(api, *right)] == []
     assert not may(api, "create", "", "pods", "ops")
+    assert may(api, "list", "metrics.k8s.io", "nodes", "")  # for LoadAware
 
     on = {"enabled": True}
     scale_up = {"enabled": True, "namespace": "placeholders"}
@@ -104,6 +106,29 @@ def test_extender_runs_with_the_charts_flags_and_rights(sandbox, api, install, r
         scheduler.kill()
         extender.kill()
         api.delete_all("Lease", "ops")
+        api.delete_all("Pod")
+        api.delete_all("Node")
+
+
+def test_replicas_outrank_the_pods_that_fill_the_cluster(sandbox, api, install, render):
+    objects = render()
+    install(objects)
+    template = objects["Deployment", "kube-extender"]["spec"]["template"]
+    api.create_all([node("only", cpu=1), priority_class("high", 1000)])
+    api.create(priority_class("highest", 1_000_000_000))
+    scheduler = sandbox.start_scheduler(name="default-scheduler")
+    whole_node = {"requests": {"cpu": 1}, "scheduler": "default-scheduler"}
+    try:
+        api.create(pod("first", node="only", priorityClassName="high", **whole_node))
+        api.create({"kind": "Pod", "metadata": {"name": "replica"}, "spec": template["spec"]})
+        wait_until(lambda: api.node_of("replica"), "the replica to preempt")
+
+        api.create(pod("rival", priorityClassName="highest", **whole_node))
+
+        wait_until(lambda: "No preemption victims" in api.scheduling_message("rival"))
+        assert "deletionTimestamp" not in api.get("Pod", "replica")["metadata"]
+    finally:
+        scheduler.kill()
         api.delete_all("Pod")
         api.delete_all("Node")
 

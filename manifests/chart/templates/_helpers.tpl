@@ -52,13 +52,68 @@ rules:
 {{- end }}
 
 {{/*
-Not empty if GPUShare is wanted. The policy is searched and not parsed, so that an edit with broken
-YAML, which leaves the last plan in force, does not take away what that plan needs.
+The policy is searched and not parsed, so that an edit with broken YAML, which leaves the last plan
+in force, does not take away what that plan needs. This gives the value of each field whose name
+matches a pattern, one to a line.
 */}}
+{{- define "kube-extender.policyValues" -}}
+{{- $uncommented := regexReplaceAll "(?m)(^|\\s)#.*$" (include "kube-extender.policy" .root) "" -}}
+{{- $field := printf "(?:^|[\\s{,])[\"']?(?:%s)[\"']?\\s*:\\s*(?:&\\S+\\s+)?([\"']?[\\w./-]+)" .field -}}
+{{- range regexFindAll $field $uncommented -1 }}
+{{ regexReplaceAll $field . "${1}" }}
+{{- end -}}
+{{- end }}
+
+{{/* Not empty if a switch is on, or if it is unset and a rule has one of these fields. */}}
+{{- define "kube-extender.isAsked" -}}
+{{- $byRule := regexMatch "(?mi)^(true|yes|on)$" (include "kube-extender.policyValues" .) -}}
+{{- if ternary .enabled $byRule (kindIs "bool" .enabled) }}true{{ end -}}
+{{- end }}
+
+{{- define "kube-extender.evicts" -}}
+{{- include "kube-extender.isAsked" (dict "root" . "enabled" .Values.preempt.enabled "field" "preempt|move|repair") -}}
+{{- end }}
+
+{{- define "kube-extender.scalesUp" -}}
+{{- include "kube-extender.isAsked" (dict "root" . "enabled" .Values.scaleUp.enabled "field" "scaleUp") -}}
+{{- end }}
+
 {{- define "kube-extender.sharesGpus" -}}
-{{- $uncommented := regexReplaceAll "(?m)(^|\\s)#.*$" (include "kube-extender.policy" .) "" -}}
-{{- if or .Values.gpuShare.enabled (regexMatch "plugin[\"']?\\s*:\\s*[\"']?GPUShare\\b" $uncommented) -}}
-true
+{{- $plugins := include "kube-extender.policyValues" (dict "root" . "field" "plugin") -}}
+{{- if or .Values.gpuShare.enabled (regexMatch "(?m)^[\"']?GPUShare$" $plugins) }}true{{ end -}}
+{{- end }}
+
+{{/* As JSON: the resource that counts a container's cards, and those that ask for a part of each. */}}
+{{- define "kube-extender.gpuResources" -}}
+{{- $names := list -}}
+{{- range $field := list "resourceCountName" "resourceMemoryName" "resourceMemoryPercentageName" "resourceCoreName" -}}
+{{- $inPolicy := include "kube-extender.policyValues" (dict "root" $ "field" $field) | regexFind "[\\w./-]+" -}}
+{{- $names = append $names ($inPolicy | default (get $.Values.gpuShare $field)) -}}
+{{- end -}}
+{{- toJson (dict "count" (first $names) "fractions" (rest $names)) -}}
+{{- end }}
+
+{{/* In CEL. An extended resource always has a limit, and charts often write a limit of 0. */}}
+{{- define "kube-extender.asksForGpu" -}}
+{{- $gpu := include "kube-extender.gpuResources" . | fromJson -}}
+(object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(container,
+  {{ toJson (prepend $gpu.fractions $gpu.count) }}.exists(name,
+    string(container.?resources.?limits[?name].orValue("0")) != "0"))
+{{- end }}
+
+{{/* The label with which users have kept HAMi's webhook away. */}}
+{{- define "kube-extender.notIgnoredByHami" -}}
+matchExpressions:
+- {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+{{- end }}
+
+{{/* The version of MutatingAdmissionPolicy that the cluster serves, if it is known to serve one. */}}
+{{- define "kube-extender.mutationVersion" -}}
+{{- $served := .Capabilities.APIVersions -}}
+{{- if or (semverCompare ">=1.36-0" .Capabilities.KubeVersion.Version) ($served.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") -}}
+v1
+{{- else if $served.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+v1beta1
 {{- end -}}
 {{- end }}
 
@@ -75,7 +130,7 @@ true
 {{- range $profile.pluginConfig -}}
 {{- if eq .name "NodeResourcesFit" }}{{ $args = .args | default dict }}{{ else }}{{ $others = append $others . }}{{ end -}}
 {{- end -}}
-{{- $fractions := list "nvidia.com/gpucores" "nvidia.com/gpumem" "nvidia.com/gpumem-percentage" "nvidia.com/priority" -}}
+{{- $fractions := append (include "kube-extender.gpuResources" . | fromJson).fractions "nvidia.com/priority" | sortAlpha -}}
 {{- $_ := set $args "ignoredResources" (concat ($args.ignoredResources | default list) $fractions | uniq) -}}
 {{- $_ = set $profile "pluginConfig" (append $others (dict "name" "NodeResourcesFit" "args" $args)) -}}
 {{- end -}}

@@ -39,6 +39,7 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ include "kube-extender.serviceAccountName" . }}
+      priorityClassName: {{ .Values.priorityClassName | default $name | quote }}
       enableServiceLinks: false
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -153,7 +154,7 @@ spec:
         labelSelector:
           matchLabels:
             {{- include "kube-extender.selectorLabels" . | nindent 12 }}
-      {{- range $key, $value := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}

@@ -1,6 +1,6 @@
 {{- if .Values.namespaceRouting.enabled -}}
 {{- $name := include "kube-extender.fullname" . -}}
-{{- $version := ternary "v1" "v1beta1" (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") -}}
+{{- $version := include "kube-extender.mutationVersion" . | default "v1beta1" -}}
 apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy
 metadata:

@@ -24,12 +24,19 @@ rules:
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes]
+  verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
+# For LoadAware. It is always granted, because a rule can arrive without Helm.
+- apiGroups: [metrics.k8s.io]
+  resources: [nodes]
+  verbs: [list]
 {{- if .Values.ruleObjects.enabled }}
 - apiGroups: [kube-extender.dev]
   resources: [schedulingrules]
@@ -38,7 +45,7 @@ rules:
   resources: [schedulingrules/status]
   verbs: [patch]
 {{- end }}
-{{- if .Values.preempt.enabled }}
+{{- if include "kube-extender.evicts" . }}
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
@@ -48,6 +55,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
 {{- end }}
 {{- with .Values.rbac.extraRules }}
 {{ toYaml . }}
@@ -114,7 +124,7 @@ subjects:
 - kind: ServiceAccount
   name: {{ include "kube-extender.serviceAccountName" . }}
   namespace: {{ .Release.Namespace | quote }}
-{{- if .Values.scaleUp.enabled }}
+{{- if include "kube-extender.scalesUp" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

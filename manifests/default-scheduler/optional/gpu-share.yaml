@@ -8,6 +8,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,4 +1,4 @@
-# For rules with `preempt: true`.
+# For rules with `preempt`, `move` or `repair`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
