@@ -45,12 +45,16 @@ def is_one_place(engine: Engine, nodes: Sequence[str]) -> bool:
 
 
 def _threats(rule: Rule, own: Options, others: Sequence[Options]) -> list[tuple[Pod, str]]:
-    places = [(each.pod, node) for each in others for node in _one_per_domain([rule], each.nodes)]
-    if rule.host.shape(own.pod) is None:  # it may look beyond its domains, having promised nothing
-        return places
-    domain_of = rule.host.domains.by_node.get
+    host, places = rule.host, []
+    promised = host.shape(own.pod) is not None  # if not, it may look beyond its domains
+    domain_of, group = host.domains.by_node.get, host.group(own.pod)
     domains = set(map(domain_of, own.nodes))
-    return [(other, node) for other, node in places if domain_of(node) in domains]
+    for other, nodes in others:
+        anywhere = _one_per_domain([rule], nodes)
+        near = [node for node in anywhere if not promised or domain_of(node) in domains]
+        is_member = group is not None and host.group(other) == group  # it counts wherever it goes
+        places += [(other, node) for node in near or (anywhere[:1] if is_member else ())]
+    return places
 
 
 def _one_per_domain(rules: Sequence[Rule], nodes: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ from extender._engine.arrays.offer import Offer
 from extender._engine.arrays.slots import NodeSet, NodeSlots
 from extender._engine.filters import CachedCluster
 from extender._engine.holds import crowds_out_preemptor, holds_that_yield
-from extender._engine.host import Failed, PluginHost, Surroundings
+from extender._engine.host import Failed, PluginEvent, PluginHost, Surroundings
 from extender._engine.rule import Rule
 from extender._framework.keeping import KeptFields
 from extender._framework.policy import Mode, Policy, RuleSpec
@@ -73,6 +73,7 @@ class Engine:
         log: Logger = SILENT,
         on_node_event: NodeEvent = lambda node, reason, message: None,
         on_failure: Callable[[BaseException], None] = lambda error: None,
+        on_plugin_event: PluginEvent = lambda subject, reason, message: None,
     ) -> None:
         """`plugins` are all that a later policy may name: pods keep what any of them reads."""
         self.now = now
@@ -84,7 +85,9 @@ class Engine:
         self.attach_limit: Callable[[str], float] = lambda node_name: 1  # the least there can be
         self._cluster = CachedCluster(self.cache)
         self._slots = NodeSlots()
-        self._surroundings = Surroundings(self.cache, self._slots, now, log, on_failure)
+        self._surroundings = Surroundings(
+            self.cache, self._slots, now, log, on_failure, on_plugin_event
+        )
         self._on_node_event = on_node_event
         self._rejections = LogThrottle(interval=3600)
         self.apply(())
@@ -272,6 +275,12 @@ class Engine:
         changes |= {pod.uid: pod for pod in pods}
         return self._pretend(changes, nodes) if changes or nodes else _UNCHANGED
 
+    def fresh_node(self, node: Node) -> Node:
+        """The node as it was when it joined: without the locks and faults that plugins know of."""
+        for rule in self.rules:
+            node = rule.host.fresh_node(node)
+        return node
+
     def as_candidate(self, pod: Pod, node_name: str = "") -> AbstractContextManager[None]:
         """The cluster as it counts against this pod, on the given node or in general."""
         if not (self.cache.holds or self.cache.dead or pod.uid in self.cache.registry.pods):
@@ -311,7 +320,7 @@ class Engine:
     def _pretend(self, changes: dict[str, Pod | None], nodes: Sequence[Node]) -> Iterator[None]:
         registry, hosts = self.cache.registry, [rule.host for rule in self.rules]
         for host in hosts:
-            host.domains.checkpoint()
+            host.begin_what_if()
         for node in nodes:
             registry.register(node)
         before = {uid: registry.put(uid, pod) for uid, pod in changes.items()}
@@ -323,7 +332,7 @@ class Engine:
             for node in reversed(nodes):
                 registry.unregister(node.name)
             for host in hosts:
-                host.domains.roll_back()
+                host.end_what_if()
 
     def _narrow(self, pod: Pod, offer: Offer, rules: Sequence[Rule]) -> Refused:
         cache, refused = self.cache, Refused()

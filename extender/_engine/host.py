@@ -4,23 +4,29 @@ A failure costs only this rule's verdicts, on the nodes whose counts it may have
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from extender._cache.cluster import ClusterCache
 from extender._cache.listener import Listener
 from extender._engine.arrays.domains import Domains
 from extender._engine.arrays.slots import NodeSlots
+from extender._engine.groups import Groups
 from extender._framework.feeds import build_with_feeds
-from extender._framework.plugin import Gauge, Handle, Plugin
+from extender._framework.plugin import Gauge, Handle, Plugin, overrides
 from extender._framework.policy import Match, RuleSpec
+from extender._model.frozen import Amounts, FrozenMap
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._telemetry import metrics
 from extender._telemetry.logs import Logger, LogThrottle, describe
 
 T = TypeVar("T")
+
+PluginEvent = Callable[[Pod | Node, str, str], None]  # with a warning's reason and message
 
 
 class Failed:
@@ -39,6 +45,7 @@ class Surroundings:
     now: Callable[[], float]
     log: Logger
     on_failure: Callable[[BaseException], None]
+    on_event: PluginEvent
 
 
 class PluginHost(Listener):
@@ -46,7 +53,7 @@ class PluginHost(Listener):
         self.name = spec.entry.name
         self.plugin: Plugin[Any]
         self.plugin, self.feeds = build_with_feeds(spec.build_plugin)
-        self.handle = self.plugin._handle = Handle(surroundings.now, self.matches)
+        self.handle = self.plugin._handle = Handle(surroundings.now, self.matches, self._warn)
         self.domains = Domains(surroundings.slots)
         self.labels = {"rule": self.name, "plugin": spec.entry.plugin}
         self.failed_nodes: dict[str, str] = {}  # with what `domain` or `node_added` raised
@@ -57,8 +64,12 @@ class PluginHost(Listener):
         self._scopes: dict[str, Hashable] = {}  # by node: whose counts its pods are part of
         self._uncounted: dict[Hashable, set[str]] = {}  # by scope: the pods that the plugin missed
         self._failures = LogThrottle(interval=60)
+        self._events = LogThrottle(interval=3600)
+        self._grouped = overrides(spec.plugin, "group")
+        self._groups = Groups(self.group, self._counted)
+        self._what_ifs = 0  # how many are under way
         for feed in self.feeds.values():
-            feed._subscribe(self.domains.touch_all)
+            feed._subscribe(self._feed_changed)
 
     def matches(self, pod: Pod) -> bool:
         selector = self._match.pod_selector
@@ -115,12 +126,53 @@ class PluginHost(Listener):
             return FAILED
 
     def shape(self, pod: Pod) -> Hashable | None:
+        """It includes the pod's group."""
         try:
             hash(shape := self.plugin.shape(pod))
-            return shape
+            return (shape, self.group(pod)) if self._grouped and shape is not None else shape
         except BaseException as error:
             self.report("shape", error, pod)
             return None
+
+    def group(self, pod: Pod) -> Hashable | None:
+        if not self._grouped:
+            return None
+        try:
+            hash(group := self.plugin.group(pod))
+            return group
+        except BaseException as error:
+            self.report("group", error, pod)
+            return None
+
+    def group_pods(self, pod: Pod) -> list[Pod]:
+        """The others that count in the pod's group, on any node, reservations and holds too."""
+        if (group := self.group(pod)) is None:
+            return []
+        return [each for each in self._groups.members(group) if each.uid != pod.uid]
+
+    def group_generation(self, pod: Pod) -> int:
+        return 0 if (group := self.group(pod)) is None else self._groups.generation(group)
+
+    def victim_cost(self, pod: Pod) -> float:
+        """Finite, and never below 0."""
+        try:
+            if 0 <= (cost := self.plugin.victim_cost(pod)) < math.inf:
+                return float(cost)
+            raise ValueError(f"victim_cost must return a finite number from 0, not {cost}")
+        except BaseException as error:
+            self.report("victim_cost", error, pod)
+            return 0
+
+    def fresh_node(self, node: Node) -> Node:
+        if not overrides(type(self.plugin), "fresh_node"):
+            return node
+        try:
+            fresh = self.plugin.fresh_node(node)
+            annotations, allocatable = FrozenMap(fresh.annotations), Amounts(fresh.allocatable)
+            return replace(node, annotations=annotations, allocatable=allocatable)
+        except BaseException as error:
+            self.report("fresh_node", error, node=node)
+            return node
 
     def expires(self, node: Node) -> float:
         try:
@@ -137,6 +189,17 @@ class PluginHost(Listener):
 
     def failed_on(self, node_name: str) -> bool:
         return node_name in self.failed_nodes
+
+    def begin_what_if(self) -> None:
+        self._what_ifs += 1
+        self.domains.checkpoint()
+        self._groups.checkpoint()
+
+    def end_what_if(self) -> None:
+        """Its changes have been undone."""
+        self._what_ifs -= 1
+        self.domains.roll_back()
+        self._groups.roll_back()
 
     def node_added(self, node: Node) -> None:
         if self._match.node_selector and not self._match.node_selector.matches(node.labels):
@@ -164,7 +227,10 @@ class PluginHost(Listener):
                     self._report_hook("node_removed", error, None, node)
 
     def pod_added(self, pod: Pod, node: Node) -> None:
+        if self._grouped:
+            self._groups.add(pod)
         if node.name not in self._scopes:
+            self._tell_of_outsider("outside_pod_added", pod, node)
             return
         self.domains.touch(node.name)
         if node.name not in self.failed_nodes:
@@ -178,7 +244,10 @@ class PluginHost(Listener):
         self._uncounted.setdefault(self._scopes[node.name], set()).add(pod.uid)
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
+        if self._grouped:
+            self._groups.remove(pod)
         if node.name not in self._scopes:
+            self._tell_of_outsider("outside_pod_removed", pod, node)
             return
         self.domains.touch(node.name)
         if pod.uid in (uncounted := self._uncounted.get(self._scopes[node.name], set())):
@@ -223,7 +292,27 @@ class PluginHost(Listener):
 
     def _report_hook(self, method: str, error: BaseException, pod: Pod | None, node: Node) -> None:
         self.domains.abandon_checkpoints()  # a what-if may now leave a trace after all
+        self._groups.abandon_checkpoints()
         self.report(method, error, pod, node)
+
+    def _tell_of_outsider(self, hook: str, pod: Pod, node: Node) -> None:
+        if self._grouped:
+            try:
+                getattr(self.plugin, hook)(pod, node)
+            except BaseException as error:
+                self._report_hook(hook, error, pod, node)
+
+    def _counted(self) -> Iterator[Pod]:
+        return (pod for node in self._cache.nodes.values() for pod in node.pods)
+
+    def _feed_changed(self) -> None:
+        self.domains.touch_all()
+        self._groups.regroup()
+
+    def _warn(self, subject: Pod | Node, reason: str, message: str) -> None:
+        """Hooks run again at each update of a node, and for what never happens."""
+        if not self._what_ifs and self._events.should_log((subject.uid, reason, message)):
+            self._surroundings.on_event(subject, reason, f"Rule {self.name}: {message}")
 
     def _damage(self, node: Node) -> str | None:
         if self._scopes[node.name] in self._uncounted and node.name not in self.failed_nodes:

@@ -95,7 +95,8 @@ class Rule:
 
     def _look_up(self, memo: Memo, point: str, pod: Pod, slots: Indexes) -> Values:
         started = time.perf_counter()
-        verdicts = memo.look_up(pod, self.host.shape(pod), slots, self._now())
+        shape, generation = self.host.shape(pod), self.host.group_generation(pod)
+        verdicts = memo.look_up(pod, shape, generation, slots, self._now())
         elapsed = time.perf_counter() - started
         self._durations[point].observe(elapsed)
         if elapsed > _SLOW:

@@ -46,6 +46,7 @@ class Handle:
 
     now: Callable[[], float] = time.time
     matches: Callable[[Pod], bool] = lambda pod: True
+    warn: Callable[[Pod | Node, str, str], None] = lambda subject, reason, message: None
     objects: Objects = Objects()  # noqa: RUF009
 
 
@@ -126,13 +127,38 @@ class Plugin(Generic[A]):
     def pod_removed(self, pod: Pod, node: Node) -> None:
         """Undo `pod_added`."""
 
+    # Counting across nodes.
+
+    def group(self, pod: Pod) -> Hashable | None:
+        """The pods that count against this one wherever they run are those of an equal group.
+
+        It is asked of candidates and of placed pods, and may read the pod and the feeds alone.
+        """
+        return None
+
+    def outside_pod_added(self, pod: Pod, node: Node) -> None:
+        """`pod_added` for a node that the rule does not select, if the plugin has groups."""
+
+    def outside_pod_removed(self, pod: Pod, node: Node) -> None:
+        """Undo `outside_pod_added`."""
+
+    # Making room.
+
+    def victim_cost(self, pod: Pod) -> float:
+        """What is lost by evicting a placed pod, from 0. Of equal priority, the cheapest go."""
+        return 0
+
+    def fresh_node(self, node: Node) -> Node:
+        """The node with the annotations and allocatable that a new one of its kind would have."""
+        return node
+
     # Promises that let verdicts be remembered, which matters from about a thousand nodes.
 
     def shape(self, pod: Pod) -> Hashable | None:
         """All that the verdicts read from the candidate. With None, nothing is remembered.
 
-        A verdict is reused for an equal shape until a pod or node in its domain changes, a feed
-        changes, or it expires.
+        A verdict is reused for an equal shape until a pod or node in its domain changes, a pod
+        of the candidate's group changes, a feed changes, or it expires.
         """
         return None
 
@@ -163,6 +189,13 @@ class Plugin(Generic[A]):
     def matches(self, pod: Pod) -> bool:
         """Whether the rule's `match` selects the pod."""
         return self._handle.matches(pod)
+
+    def warn(self, subject: Pod | Node, reason: str, message: str) -> None:
+        """Write a Warning Event in the background. A repeat within an hour is dropped.
+
+        A hook may call it: nothing is written while the extender only tries a change out.
+        """
+        self._handle.warn(subject, reason, message)
 
     async def list_objects(self, api_version: str, plural: str) -> list[dict[str, Any]]:
         """List a resource with the extender's credentials. For the function of a polled feed."""

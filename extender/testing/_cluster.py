@@ -56,8 +56,13 @@ class Cluster:
         """The time that plugins see, and that objects are stamped with. Only the test moves it."""
         self.strict = strict
         self._failures: list[BaseException] = []
+        self.events: list[tuple[str, str, str]] = []
+        """What plugins have warned of: the object's name, the reason and the message."""
         self._engine = Engine(
-            lambda: self.now, log=log if verbose else SILENT, on_failure=self._failures.append
+            lambda: self.now,
+            log=log if verbose else SILENT,
+            on_failure=self._failures.append,
+            on_plugin_event=lambda subject, *event: self.events.append((subject.name, *event)),
         )
         self._cache = self._engine.cache
         self._store = Store(lambda: self.now)
@@ -246,6 +251,21 @@ class Cluster:
             figures: str | None = self.plugin.figures(candidate, self.nodes[node])
         return figures
 
+    def group(self, pod: Mapping[str, Any]) -> list[str]:
+        """The placed pods that some rule counts in this one's group, as `namespace/name`."""
+        candidate = self._submit(pod)
+        pods = (each for rule in self._engine.rules for each in rule.host.group_pods(candidate))
+        return self._checked(sorted({each.key for each in pods}))
+
+    def victim_cost(self, pod: str) -> float:
+        """What the rules together charge for evicting a placed pod, named `[namespace/]name`."""
+        placed = self._cache.placed[self._uid(pod)]
+        return self._checked(sum(rule.host.victim_cost(placed) for rule in self._engine.rules))
+
+    def fresh_node(self, node: str) -> Node:
+        """What the rules take a new node of this one's kind to look like."""
+        return self._checked(self._engine.fresh_node(self.nodes[node]))
+
     def _submit(self, manifest: Mapping[str, Any]) -> Pod:
         self._feeds.check_gate()
         self.apply(manifest)
@@ -257,7 +277,7 @@ class Cluster:
             raise BrokenPromiseError(
                 f"{rule.spec.entry.plugin}.{verdict} gives {fresh!r} for pod {candidate.key} on"
                 f" node {node}, but {kept!r} was remembered: it depends on something that its"
-                " shape(), domain() and expires() leave out"
+                " shape(), domain(), group() and expires() leave out"
             )
         return candidate
 

@@ -28,6 +28,7 @@ class _Table:
         self.generations = np.zeros(size, np.int64)
         self.expiries = np.full(size, np.inf)
         self.first_expiry = math.inf  # or earlier
+        self.group_generation = 0
         self.bytes = 3 * self.values.nbytes + 1000 + size_of(shape)
 
 
@@ -45,8 +46,12 @@ class Memo:
         self._ungoverned = ungoverned
         self._tables: FIFOCache[Hashable, _Table] = FIFOCache(_MAX_BYTES, attrgetter("bytes"))
 
-    def look_up(self, pod: Pod, shape: Hashable | None, slots: Indexes, now: float) -> Values:
+    def look_up(
+        self, pod: Pod, shape: Hashable | None, group_generation: int, slots: Indexes, now: float
+    ) -> Values:
         table, domains = self._table(shape), self._domains.of(slots)
+        if table.group_generation != group_generation:  # that bears on every domain
+            table.generations[:], table.group_generation = 0, group_generation
         outdated = table.generations != self._domains.generations
         if table.first_expiry <= now:
             outdated |= table.expiries <= now

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender._cache.listener import Listener
-from extender._engine.arrays.name_index import NameIndex
 from extender._model.node import Node
 
 K = TypeVar("K", bound=Hashable)
@@ -17,7 +16,6 @@ D = TypeVar("D", bound=np.generic)
 Indexes = NDArray[np.intp]
 
 _MAX_UNKNOWN, _MAX_NAME = 100, 253
-_INDEXED = range(750, 50_000)  # fewer names are quicker without it, and more are no real cluster
 
 
 def grown(array: NDArray[D], size: int) -> NDArray[D]:
@@ -60,8 +58,6 @@ class NodeSlots(Listener):
         self._assigned = np.zeros(1, np.int64)
         self._serial = count(1)
         self._ranks: Indexes | None = None
-        self._index: NameIndex | None = None
-        self._unindexed: set[str] = set()  # names that have come or gone since it was built
         self._last: tuple[Sequence[str], Indexes] | None = None
 
     def node_added(self, node: Node) -> None:
@@ -71,24 +67,19 @@ class NodeSlots(Listener):
         self.in_service[slot] = not node.draining
         if self.names[slot : slot + 1] != [node.name]:  # an update gets its old slot back
             self.names[slot : slot + 1] = [node.name]
-            self._assigned[slot], self._ranks, self._index = next(self._serial), None, None
-        self._note_change(node.name)
+            self._assigned[slot], self._ranks = next(self._serial), None
+        self._last = None
 
     def node_removed(self, node: Node) -> None:
         self.in_service[self.by_name[node.name]] = False
         self._numbering.remove(node.name)
-        self._note_change(node.name)
+        self._last = None
 
     def of(self, names: Sequence[str]) -> Indexes:
         """The result is shared, and must not be changed."""
         if self._last is not None and self._last[0] is names:  # prioritize, after its filter
             return self._last[1]
-        if len(names) not in _INDEXED:
-            slots = np.fromiter(map(self.by_name.get, names, repeat(0)), np.intp, len(names))
-        else:
-            if self._index is None or self._unindexed:
-                self._index, self._unindexed = NameIndex(self.by_name), set()
-            slots = self._index.look_up(names)
+        slots = np.fromiter(map(self.by_name.get, names, repeat(0)), np.intp, len(names))
         # A list could change, and unknown names could be of any size.
         if type(names) is tuple and np.count_nonzero(slots) == len(slots):
             self._last = names, slots
@@ -112,8 +103,3 @@ class NodeSlots(Listener):
         slots = np.unpackbits(np.frombuffer(nodes.bits, np.uint8)).nonzero()[0]
         slots = slots[self._assigned.take(slots) <= nodes.newest]
         return [*map(self.names.__getitem__, slots.tolist()), *nodes.unknown]
-
-    def _note_change(self, name: str) -> None:
-        self._last = None
-        if self._index is not None:
-            self._unindexed ^= {name}  # the two halves of an update cancel out

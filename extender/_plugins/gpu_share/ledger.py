@@ -94,6 +94,18 @@ class Ledger:
         return peak
 
 
+def as_registered(node: Node, count_name: str) -> Node:
+    """The node without its lock and its cordons, and with every card healthy."""
+    notes = {key: v for key, v in node.annotations.items() if key not in (hami.LOCK, hami.CORDON)}
+    allocatable = dict(node.allocatable)
+    with suppress(ValueError):
+        if devices := hami.parse_register(notes.get(hami.REGISTER, "")):
+            healthy = [msgspec.structs.replace(device, health=True) for device in devices]
+            notes[hami.REGISTER] = msgspec.json.encode(healthy).decode()
+            allocatable[count_name] = sum(device.count for device in devices)
+    return msgspec.structs.replace(node, annotations=notes, allocatable=allocatable)
+
+
 def _entries(pod: Pod, request: Request) -> list[tuple[Consumer, list[hami.Share]]]:
     if hami.ALLOCATED not in pod.annotations:
         raise ValueError("is missing")

@@ -11,11 +11,12 @@ from extender import Args, Gauge, Node, Plugin, Pod
 from extender._plugins.gpu_share import display, hami
 from extender._plugins.gpu_share.fit import Preference, emptiest, fit, fullest, refusal
 from extender._plugins.gpu_share.fragmentation import Census, Kind, kind_of
-from extender._plugins.gpu_share.ledger import Ledger
+from extender._plugins.gpu_share.ledger import Ledger, as_registered
 from extender._plugins.gpu_share.lock import NodeLocks
 from extender._plugins.gpu_share.ranking import Strategy, by_use, merit, strategy_for
 from extender._plugins.gpu_share.request import (
     CORES,
+    GPU,
     MEMORY,
     PERCENTAGE,
     PRIORITY,
@@ -103,6 +104,14 @@ class GPUShare(Plugin[GPUShareArgs]):
         if self._ledgers[node.name].lock and (stuck := self._stuck_from(node)) > self.now():
             return stuck
         return math.inf
+
+    def victim_cost(self, pod: Pod) -> float:
+        """Each pod is someone's work, and so is each card that it holds."""
+        kind = self._kinds.get(pod.uid)
+        return 1 + kind.portion if kind else 0
+
+    def fresh_node(self, node: Node) -> Node:
+        return as_registered(node, GPU)
 
     def allocate(self, pod: Pod, node: Node) -> Mapping[str, str]:
         request, uuids, _, _ = self._demand(pod)
