@@ -2,8 +2,8 @@
 
 The view starts from a consistent list, and a watch keeps it up. Three things end the trust in it:
 
-- A gap: a 410, silence for `max_staleness`, or storage at a lower revision than before. Only
-  another list mends that.
+- A gap: a 410, silence for `max_staleness`, or storage at a lower revision than some seconds ago.
+  Only another list mends that, and one that is merely late is not taken.
 - A lost connection, during which etcd may have been restored from a snapshot. A resumed watch would
   not say so, and the revision may have passed ours again. So the watch resumes one event early. If
   that event comes again, the history is the same, and no list is needed.
@@ -28,6 +28,7 @@ from extender._telemetry.logs import LogThrottle, log
 _FEW_EVENTS = 32
 # How often storage is asked for its revision, at the least, while a watch is busy or quiet.
 _BUSY_PROBE, _QUIET_PROBE = 2.0, 10.0
+_MAX_LIST_LAG, _LATE_LIST_RETRY = 5.0, 0.5
 
 
 class _LastEvent(NamedTuple, Generic[T]):
@@ -53,7 +54,8 @@ class Informer(Generic[T]):
         self._last_event: _LastEvent[T] | None = None
         self._awaited: _LastEvent[T] | None = None  # from a lost connection until it comes again
         self._last_sign_of_life = clock.monotonic()
-        self._progress = Progress(clock.monotonic())
+        self._progress = Progress(clock.monotonic(), min(self._period, _MAX_LIST_LAG))
+        self._probe_was_late = False
         self._relist_requested = asyncio.Event()
         self._tasks: asyncio.TaskGroup | None = None
         self._failures = LogThrottle(interval=30)
@@ -102,18 +104,26 @@ class Informer(Generic[T]):
         idle = not any(each.backlog for each in self.registrations)
         return idle and self._progress.delivered >= change and not self.not_ready_reason()
 
-    async def probe(self) -> None:
+    async def probe(self) -> bool:
         """Ask storage for its revision. This measures the lag of a busy watch, and shows a restore
-        that broke no connection of ours."""
-        asked_at, known = self._clock.monotonic(), self._progress.highest
+        that broke no connection of ours. False if the answer is behind what we know."""
+        expected = self._progress.expect(asked_at := self._clock.monotonic())
         resource_version = await self._source.latest_version(next(iter(self.store), ""))
-        if revision(resource_version) < known:
-            self._note_restore(f"it is at {resource_version}, and was at {known}")
+        self._probe_was_late = expected.is_late(resource_version)
+        if self._probe_was_late:
+            self._progress.mark(resource_version, asked_at - self._progress.max_lag)
+        elif revision(resource_version) < expected.settled:
+            self._note_restore(f"it is at {resource_version}, and was at {expected.settled}")
         else:
             self._progress.mark(resource_version, asked_at)
+        return revision(resource_version) >= expected.highest
 
-    def relist(self) -> None:
-        """Distrust the view until a list that starts after this call has been handled."""
+    def relist(self, at_least: int = 0) -> None:
+        """Distrust the view until a list that starts after this call has been handled.
+
+        `at_least` is a revision that someone else has seen.
+        """
+        self._progress.highest = max(self._progress.highest, at_least)
         self._gap = True
         self._relist_requested.set()
 
@@ -135,7 +145,8 @@ class Informer(Generic[T]):
             listing = self._gap = self._gap or self._has_been_silent()
             try:
                 if listing:
-                    await self._list()
+                    while not await self._list():
+                        await self._clock.sleep(_LATE_LIST_RETRY)
                 else:
                     await self._watch()
                     backoff.reset()  # not after a list: a watch that always fails would hammer
@@ -149,11 +160,15 @@ class Informer(Generic[T]):
                 self._gap = self._gap or error.status in (410, 504)
                 await self._clock.sleep(max(backoff.next(), error.retry_after))
 
-    async def _list(self) -> None:
+    async def _list(self) -> bool:
+        """False if the list is late. It would take back binds that we have seen."""
         started, self._listed_so_far = self._clock.monotonic(), 0
+        expected = self._progress.expect(started)
         listed: dict[str, T] = {}
         async with aclosing(self._source.list()) as pages:
             async for page in pages:
+                if expected.is_late(page.resource_version):
+                    return False
                 if page.first:
                     listed.clear()
                 for item in page.items:
@@ -166,6 +181,7 @@ class Informer(Generic[T]):
         self._replace(listed, resource_version)
         elapsed = format_duration(self._clock.monotonic() - started)
         log.info("Listed", resource=self.name, count=len(listed), duration=elapsed)
+        return True
 
     def _replace(self, listed: dict[str, T], resource_version: str) -> None:
         changes: list[Change[T]] = [(o, None) for k, o in self.store.items() if k not in listed]
@@ -212,8 +228,9 @@ class Informer(Generic[T]):
         asked_at = self._clock.monotonic()
         while True:
             await self._clock.sleep(min(self._period / 5, _BUSY_PROBE))
-            now = self._clock.monotonic()
+            self._progress.note_time(now := self._clock.monotonic())
             busy = self._watched_so_far > _FEW_EVENTS or now - self._progress.as_of > self._period
+            busy |= self._probe_was_late
             if self._gap or not (busy or now - asked_at >= min(self._period, _QUIET_PROBE)):
                 continue
             asked_at = now

@@ -11,6 +11,7 @@ import msgspec
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.errors import ApiError, api_error
 from extender._kube.resource import Resource
+from extender._model.nesting import at_any_depth
 from extender._model.wire import DECODE_ERRORS, Identity, Wire, decode_identity
 from extender._telemetry.logs import describe, log
 
@@ -71,7 +72,7 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-_events = msgspec.json.Decoder(_Event)
+_lists, _events = msgspec.json.Decoder(_List), msgspec.json.Decoder(_Event)
 
 
 @dataclass
@@ -126,7 +127,7 @@ class ApiSource(Generic[T]):
             lines = self.client.watch(self.resource, self.namespace, query, silence)
             async with aclosing(lines):
                 async for line in lines:
-                    yield self._event(_events.decode(line))
+                    yield self._event(at_any_depth(_events.decode, line))
         except DECODE_ERRORS as error:  # an event is lost, which is what 410 means
             raise ApiError(f"cannot watch {self.resource}: {error}", 410) from error
 
@@ -140,7 +141,7 @@ class ApiSource(Generic[T]):
         try:
             async with asyncio.timeout(TIMEOUT):
                 body = await self.client.list(self.resource, self.namespace or namespace, query)
-            return msgspec.json.decode(body, type=_List).metadata.resource_version
+            return at_any_depth(_lists.decode, body).metadata.resource_version
         except (TimeoutError, *DECODE_ERRORS) as error:
             raise ApiError(f"cannot list {self.resource}: {describe(error)}") from error
 
@@ -152,7 +153,7 @@ class ApiSource(Generic[T]):
         while True:
             try:
                 body = await self.client.list(self.resource, self.namespace, query)
-                return msgspec.json.decode(body, type=_List)
+                return at_any_depth(_lists.decode, body)
             except ApiError as error:  # retried here, so that one 429 does not void every page
                 throttled += 1
                 if error.status != 429 or throttled > _MAX_THROTTLED:
@@ -167,16 +168,20 @@ class ApiSource(Generic[T]):
             bookmark = msgspec.json.decode(event.object, type=_List)
             return WatchEvent(bookmark.metadata.resource_version)
         current = None if event.type == "DELETED" else self._decode(event.object)
-        known: T | Identity = current if current is not None else decode_identity(event.object)
+        known: T | Identity = current if current is not None else _identity(event.object)
         return WatchEvent(known.resource_version, known.key, current)
 
     def _decode(self, data: msgspec.Raw) -> T | None:
         try:
-            return self.decode(data)
+            return at_any_depth(self.decode, data)
         except DECODE_ERRORS as error:
             # If not even its name can be read, nothing can be vouched for: that fails the list.
-            key = decode_identity(data).key
+            key = _identity(data).key
             log.error(
                 "Failed to decode object", resource=str(self.resource), object=key, err=str(error)
             )
             return self.salvage(data, str(error)) if self.salvage else None
+
+
+def _identity(data: msgspec.Raw) -> Identity:
+    return at_any_depth(decode_identity, data)

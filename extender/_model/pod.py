@@ -61,6 +61,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     spec: PodSpec = NOT_KEPT  # whole on a candidate; see `Plugin.keeps` for a placed pod
     daemon: bool = False  # it belongs to a DaemonSet
     initialized: bool = False
+    failing: bool = False  # a container cannot be pulled or created, or keeps crashing
     may_preempt: bool = True
     nominated_node: str = ""
     grace_seconds: int = 30
@@ -80,7 +81,23 @@ class _Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: str | None = None  # Go writes years that a datetime cannot hold
+
+
+class _Reason(Wire):
+    reason: str = ""
+    exit_code: int = 0
+
+
+class _State(Wire):
+    waiting: _Reason | None = None
+    terminated: _Reason | None = None
+
+
+class _ContainerStatus(ContainerStatus):
+    state: _State | None = None
+    ready: bool = False
+    restart_count: int = 0
 
 
 class _Placement(Wire):
@@ -106,8 +123,8 @@ class _Status(Wire):
     resources: Requirements | None = None
     allocated_resources: Quantities | None = None
     conditions: tuple[_Condition, ...] | None = None
-    container_statuses: tuple[ContainerStatus, ...] | None = None
-    init_container_statuses: tuple[ContainerStatus, ...] | None = None
+    container_statuses: tuple[_ContainerStatus, ...] | None = None
+    init_container_statuses: tuple[_ContainerStatus, ...] | None = None
 
 
 class _Pod(Wire):
@@ -123,6 +140,8 @@ class _PlacedPod(Wire):
 
 _decoder = msgspec.json.Decoder(_Pod)
 _ABSENT = _Condition()
+# The kubelet has many reasons for a container that it cannot start, and these for one that it will.
+_UNDER_WAY = ("", "ContainerCreating", "PodInitializing")
 
 
 def decode_pod(
@@ -159,7 +178,13 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
             init_containers,
             spec.resources,
             spec.overhead,
-            tuple([each for each in statuses if each.resources is not None]),
+            tuple(
+                [
+                    ContainerStatus(s.name, s.resources, s.allocated_resources)
+                    for s in statuses
+                    if s.resources is not None
+                ]
+            ),
             resized,
             "Infeasible" in (status.resize, conditions.get("PodResizePending", _ABSENT).reason),
         )
@@ -183,7 +208,7 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
         limits_or_requests=resources.limits_or_requests,
         limited=resources.limited,
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
-        scheduled=scheduled.timestamp() if scheduled else None,
+        scheduled=_timestamp(scheduled) if scheduled else None,
         ready=conditions.get("Ready", _ABSENT).status == "True",
         terminating=meta.deletion_timestamp is not None,
         finished=status.phase in ("Succeeded", "Failed"),
@@ -191,6 +216,7 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
         spec=NOT_KEPT if spec.node_name else decode_spec(data),
         daemon=owner is not None and _is_daemon_set(owner),
         initialized=conditions.get("Initialized", _ABSENT).status == "True",
+        failing=any(map(_is_failing, statuses)),
         may_preempt=spec.preemption_policy != "Never",
         nominated_node=status.nominated_node_name,
         grace_seconds=30 if grace is None else grace,
@@ -209,6 +235,24 @@ def salvage_pod(data: bytes | msgspec.Raw, error: str) -> Pod:
         resource_version=pod.metadata.resource_version,
         node_name=pod.spec.node_name,
         decode_error=error,
+    )
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return None
+
+
+def _is_failing(container: _ContainerStatus) -> bool:
+    if container.ready or (state := container.state) is None:
+        return False
+    if state.terminated:
+        return state.terminated.exit_code != 0
+    # Between its crashes, a container runs.
+    return container.restart_count > 1 or bool(
+        state.waiting and state.waiting.reason not in _UNDER_WAY
     )
 
 

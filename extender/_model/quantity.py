@@ -2,17 +2,19 @@
 
 import re
 import reprlib
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
 
 from extender._model.bounded import BoundedCache
 
 NANO = 10**9
 
-# The API server stores any exponent. Were such a pod undecodable, it would close its node to all.
+# The API server stores any exponent and any number of digits. Were such a pod undecodable, it
+# would close its node to all.
 SATURATED = 10**30
 
 _MAX_BINARY = 2**63 - 1
-_MAX_LENGTH = 128
+# More digits than a saturated amount has in billionths, so rounding twice changes nothing.
+_CONTEXT = Context(prec=80, rounding=ROUND_UP, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _QUANTITY = re.compile(
@@ -31,16 +33,21 @@ def parse_quantity(quantity: str | float) -> Decimal:
 def _parse_nanos(quantity: str) -> int:
     """Return a quantity in billionths, rounded away from zero as the API server does."""
     text = quantity.strip()
-    match = _QUANTITY.fullmatch(text) if 0 < len(text) <= _MAX_LENGTH else None
+    match = _QUANTITY.fullmatch(text) if text else None
     if match is None:
         raise ValueError(f"{reprlib.repr(quantity)} is not a quantity such as 250m or 4Gi")
-    fraction, suffix = match["fraction"] or "", match["suffix"] or ""
-    digits = int(match["whole"] + fraction or "0") << _BINARY.get(suffix, 0)
-    exponent = int(match["exponent"] or _DECIMAL.get(suffix, 0)) + 9 - len(fraction)
-    # Beyond these bounds the result is the same, and the power would take minutes to compute.
-    power: int = 10 ** min(abs(exponent), 2 * _MAX_LENGTH)
-    nanos = digits * power if exponent >= 0 else -(-digits // power)
-    nanos = min(nanos, (_MAX_BINARY if suffix in _BINARY else SATURATED) * NANO)
+    suffix = match["suffix"] or ""
+    # As Decimals, since an int costs the square of its digits to read. Beyond the bound, an
+    # exponent gives the same result.
+    number, bound = (
+        Decimal(f"0{match['whole']}.{match['fraction'] or ''}"),
+        Decimal(len(text) + 100),
+    )
+    exponent = max(-bound, min(bound, Decimal(match["exponent"] or _DECIMAL.get(suffix, 0))))
+    value = _CONTEXT.multiply(number, 1 << _BINARY.get(suffix, 0))
+    ceiling = Decimal((_MAX_BINARY if suffix in _BINARY else SATURATED) * NANO)
+    value = min(_CONTEXT.scaleb(value, int(exponent) + 9), ceiling)
+    nanos = int(value.to_integral_value(ROUND_UP))
     return -nanos if match["sign"] == "-" else nanos
 
 

@@ -34,7 +34,7 @@ def two_zones(*rules, plugins=()):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rule_in_audit_changes_no_verdict_whatever_it_raises(method, error):
     clumsy = {"name": "clumsy", "plugin": "Clumsy", "mode": "audit"}
-    cluster = two_zones(clumsy, ZONE_CAP, plugins=[raising(method, error)])
+    cluster = two_zones(clumsy, ZONE_CAP | {"weight": 1}, plugins=[raising(method, error)])
     cluster.patch("Node", "a1", {"metadata": {"labels": {"edited": "yes"}}})
 
     assert cluster.score(pod("p")) == {"a1": 0, "a2": 0, "b1": 10}

@@ -49,18 +49,33 @@ def test_quantities_round_up_as_kube_scheduler_rounds_them(quantity, units, mill
 
 @pytest.mark.parametrize(
     "quantity",
-    ["", "1K", "1mi", "1MB", "1 Gi", "1e", "1e3m", "1e1.5", "1_000", "NaN", "٣", "9" * 5000],
+    ["", "1K", "1mi", "1MB", "1 Gi", "1e", "1e3m", "1e1.5", "1_000", "NaN", "٣", "9" * 5000 + "x"],
 )
 def test_malformed_quantities_are_refused(quantity):
     with pytest.raises(ValueError, match="is not a quantity"):
         parse_quantity(quantity)
 
 
-@pytest.mark.parametrize("quantity", ["1e30", "1e999999999999"])
+@pytest.mark.parametrize(
+    "quantity", ["1e30", "1e999999999999", "9" * 130, "9" * 10**6, "1e" + "9" * 10**6], ids=len
+)
 def test_an_absurd_quantity_is_refused_in_arguments_but_saturates_in_a_pod(quantity):
     assert amounts({"memory": quantity}) == {"memory": 10**30}
     with pytest.raises(ValueError, match="too large"):
         parse_quantity(quantity)
+
+
+def test_a_quantity_of_any_length_keeps_its_value():
+    zeros = "0" * 10**5
+    texts = [
+        f"{zeros}2",
+        f"2{zeros}e-100000",
+        f"1.{zeros}1",
+        f"2e{zeros}",
+        "1e-999999999",
+        "0e999999999",
+    ]
+    assert [amounts({"memory": text})["memory"] for text in texts] == [2, 2, 2, 2, 1, 0]
 
 
 def test_the_exported_parser_is_exact():

@@ -30,9 +30,9 @@ async def catch_up(informer: Informer[Any], seen: int | None, clock: Clock) -> N
     """List again, unless the watch reaches the last change that the predecessor has `seen`."""
     if seen is not None and await clock.until(lambda: informer.has_handled(seen), _PATIENCE):
         with suppress(ApiError):
-            await informer.probe()  # after a restore, our revisions would be another history's
-            return
-    informer.relist()
+            if await informer.probe():  # after a restore, our revisions would be another history's
+                return
+    informer.relist(at_least=seen or 0)
 
 
 async def inherit_bindings(
