@@ -67,7 +67,10 @@ def _write_inputs(directory):
                 item = shapes[n % len(shapes)].replace("some-pod", f"pod-{n}")
                 dump.write(item.replace("some-node", workload.node_name(n % nodes)))
             dump.write("kind: List\n")
-    spec = {"replicas": ADDED, "template": workload.replica("new", 0)}
+    new = workload.replica("new", 0)
+    labels = new["metadata"]["labels"]
+    template = {"metadata": {"labels": labels}, "spec": new["spec"]}
+    spec = {"replicas": ADDED, "selector": {"matchLabels": labels}, "template": template}
     added = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "new"}}
     (directory / "add.json").write_text(json.dumps(added | {"spec": spec}))
     policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy"}

@@ -9,7 +9,7 @@ from e2e.workloads import name_of, node_of, scheduling_message
 # As in docs/simulate.md.
 SNAPSHOT_KINDS = (
     "nodes,pods,namespaces,priorityclasses,runtimeclasses,limitranges,pdb,pv,pvc,"
-    "storageclasses,csinodes,csidrivers,csistoragecapacities"
+    "storageclasses,csinodes,csidrivers,csistoragecapacities,quota,hpa,deploy,sts,ds,jobs"
 )
 
 

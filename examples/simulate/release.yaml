@@ -8,6 +8,7 @@ spec:
     metadata:
       labels: {role: broker, cluster: payments}
     spec:
+      schedulerName: extender-scheduler
       containers:
       - name: broker
         image: registry.example.com/broker:1
@@ -23,6 +24,7 @@ spec:
     metadata:
       labels: {app: checkout}
     spec:
+      schedulerName: extender-scheduler
       containers:
       - name: checkout
         image: registry.example.com/checkout:1

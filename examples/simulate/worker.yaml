@@ -2,6 +2,7 @@ apiVersion: v1
 kind: Pod
 metadata: {name: worker, namespace: shop}
 spec:
+  schedulerName: extender-scheduler
   containers:
   - name: worker
     image: registry.example.com/worker:1

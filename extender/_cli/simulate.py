@@ -16,8 +16,7 @@ from extender._cli.options import (
 )
 from extender._cli.terminal import plural, print_json, silence_logs
 
-_INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-_POLICY = click.Path(exists=True, allow_dash=True, path_type=Path)
+_INPUT = click.Path(exists=True, allow_dash=True, path_type=Path)
 
 
 class _PodsPending(click.ClickException):
@@ -25,27 +24,33 @@ class _PodsPending(click.ClickException):
 
 
 @click.command()
-@click.argument("path", metavar="POLICY", type=_POLICY)
+@click.argument("path", metavar="POLICY", type=_INPUT)
 @click.option(
     "--snapshot",
     "snapshots",
     type=_INPUT,
     multiple=True,
-    help="What kubectl get nodes,pods,... -A -o yaml printed. May be repeated.",
+    help="What kubectl get -A -o yaml, or kubectl cluster-info dump -A, wrote. May be repeated.",
 )
 @click.option("--live", is_flag=True, help="Copy a running cluster instead. Only reads.")
 @kubeconfig_option
 @click.option(
-    "--add", type=_INPUT, multiple=True, help="Place the workloads in this file. May be repeated."
+    "--add",
+    type=_INPUT,
+    multiple=True,
+    help="Apply this file or folder, and place its pods. May be repeated.",
 )
 @click.option("--fill", type=_INPUT, help="Find how many more pods of this workload fit.")
+@click.option(
+    "-n", "--namespace", default="", help="For the objects of --add and --fill that name none."
+)
 @click.option(
     "--without-nodes",
     multiple=True,
     metavar="SELECTOR",
     help="Remove the nodes with these labels, and place their pods again. May be repeated.",
 )
-@click.option("--compare", type=_POLICY, metavar="POLICY", help="Try this policy too.")
+@click.option("--compare", type=_INPUT, metavar="POLICY", help="Try this policy too.")
 @click.option("--rule-objects", is_flag=True, help="Add the cluster's SchedulingRules.")
 @plugin_option
 @click.option(
@@ -61,6 +66,7 @@ def simulate(
     kubeconfig: Path | None,
     add: tuple[Path, ...],
     fill: Path | None,
+    namespace: str,
     without_nodes: tuple[str, ...],
     compare: Path | None,
     rule_objects: bool,
@@ -85,7 +91,7 @@ def simulate(
 
         from extender._cli import loading
         from extender._cli.simulate_report import print_report
-        from extender._simulation import run
+        from extender._simulation import kinds, run
         from extender._simulation.live import read_live
         from extender._simulation.plugin_data import resources_read
         from extender._simulation.snapshot import Snapshot
@@ -106,10 +112,12 @@ def simulate(
             text = loading.policy_text(rules)
             candidates.append(run.Candidate(loading.name_of(each), rules, text, plugins))
         if snapshot is None:
-            for_plugins = resources_read(sum((each.rules for each in candidates), ()))
-            snapshot = asyncio.run(read_live(kubeconfig, for_plugins))
-        added = read_workloads(add, snapshot)
-        filler = read_filler(fill, snapshot) if fill else None
+            also = resources_read(sum((each.rules for each in candidates), ()))
+            if add:
+                also |= {kind.resource for kind in (*kinds.CONTROLLERS, kinds.AUTOSCALERS[0])}
+            snapshot = asyncio.run(read_live(kubeconfig, also))
+        added = read_workloads(add, snapshot, namespace)
+        filler = read_filler(fill, snapshot, namespace) if fill else None
         question = run.Question(snapshot, added, filler, without_nodes)
         results = [run.simulate(question, candidate, progress) for candidate in candidates]
 

@@ -107,7 +107,8 @@ def _reason(reason: Reason) -> Row:
 
 def _print_zones(results: Sequence[Result]) -> None:
     before = results[0].before.zones
-    offered = {name for use in before.values() for name in use.allocatable}
+    zones = results[0].after.zones | before
+    offered = {name for use in zones.values() for name in use.allocatable}
     gpus = sorted(name for name in offered if re.search(r"/.*(gpu|mig-)", name))
 
     def count(name: str) -> Callable[[Use], str]:
@@ -123,7 +124,8 @@ def _print_zones(results: Sequence[Result]) -> None:
         "MEMORY": share("memory"),
     } | {name: count(name) for name in gpus}
     rows = []
-    for zone, was in before.items():
+    for zone in sorted(zones):
+        was = before.get(zone, Use())
         after = [result.after.zones.get(zone, Use()) for result in results]
         cells = (_change(show(was), [show(use) for use in after]) for show in columns.values())
         rows.append([zone or "<none>", *cells])

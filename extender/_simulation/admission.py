@@ -1,23 +1,31 @@
-"""Passes a workload's pod and claims through the API server's defaults and validation."""
+"""Passes a workload's pod through the API server's defaults, admission and validation."""
 
-from contextlib import suppress
+import re
+from typing import NamedTuple
 
 from extender._manifests import Manifest
 from extender._simulation import kinds
 from extender._simulation.cluster import Cluster, message_of
-from extender._simulation.errors import SimulationError
-from extender._simulation.kinds import Kind
-from extender._simulation.snapshot import without_runtime_fields
-from extender._simulation.workloads import API_VERSIONS, Template
+from extender._simulation.snapshot import Snapshot, without_runtime_fields
+from extender._simulation.workloads import Template
 from extender.sandbox import ApiError
 
 _DRY_RUN = "?dryRun=All&fieldValidation=Ignore"
 _PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
+_NO_CLASS = {"priority": 0, "preemptionPolicy": "PreemptLowerPriority"}
+
+
+class Refusal(NamedTuple):
+    """In the place of a pod that the API server would not let its controller create."""
+
+    reason: str
 
 
 class Admission:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
         self._cluster = cluster
+        # Every cluster has this class, so a copy with it has them all.
+        self._has_every_class = "system-node-critical" in snapshot.objects[kinds.PRIORITY_CLASS]
         # A class that is not in the copy is still known by the pods that have it.
         self._priorities = {
             spec["priorityClassName"]: {
@@ -38,60 +46,54 @@ class Admission:
         if name in self._priorities:
             return self._priorities[name]
         if not name:
-            return {"priority": 0}
+            return _NO_CLASS
         effect = "taken to have priority 0, so their pods evict nobody"
         self._cluster.notes.add("Missing priority classes", effect, name)
         return {"priorityClassName": name, "priority": 0}
 
-    def pod(self, template: Template) -> Manifest:
-        self._note_unknown_fields(template)
-        given = template.pod["spec"]
-        ours = {*_PRIORITY_FIELDS, "overhead", "ephemeralContainers"}
-        runtime_class = str(given.get("runtimeClassName") or "")
+    def pod(self, given: Manifest, template: Template) -> Manifest | Refusal:
+        spec = given["spec"]
+        # It was admitted before, and printed with the node that it was given then.
+        printed = template.workload.kind == "Pod" and "uid" in template.source.manifest["metadata"]
+        if not printed and (refusal := self._check_priority(spec)):
+            return refusal
+        ours = {*_PRIORITY_FIELDS, "ephemeralContainers", *["nodeName", "overhead"] * printed}
+        runtime_class = str(spec.get("runtimeClassName") or "")
         if runtime_class and runtime_class not in self._cluster[kinds.RUNTIME_CLASS]:
-            effect = "taken to add no overhead and to select no nodes"
+            effect = "taken to add no overhead and to select no nodes; a real pod needs its class"
             self._cluster.notes.add("Missing runtime classes", effect, runtime_class)
-            ours.add("runtimeClassName")
-        spec = {field: value for field, value in given.items() if field not in ours}
-        for field in "containers", "initContainers":
-            if isinstance(containers := spec.get(field), list):  # or the API server will object
-                spec[field] = [
-                    without_runtime_fields(each) if isinstance(each, dict) else each
-                    for each in containers
-                ]
-        pod = self._dry_run(kinds.POD, template.pod | {"spec": spec}, template)
+            ours |= {"runtimeClassName", "overhead"}
+        sent = {
+            "metadata": _described(given) | {"generateName": "simulated-"},
+            "spec": without_runtime_fields({k: v for k, v in spec.items() if k not in ours}),
+        }
+        namespace = template.workload.namespace
+        try:
+            path = kinds.POD.resource.path(namespace) + _DRY_RUN
+            pod = self._cluster.api.request("POST", path, sent)
+        except ApiError as error:
+            problem = re.split(" is invalid: | is forbidden: ", message_of(error), maxsplit=1)[-1]
+            if error.status == 403:
+                return Refusal(problem)
+            within = "spec.template." * (template.workload.kind != "Pod")
+            raise template.source.error(problem, within + problem.lstrip("[")) from error
+        self._cluster.note_unknown_fields("Pod", sent, pod)
         for field in _PRIORITY_FIELDS:
             pod["spec"].pop(field, None)
-        pod["spec"] |= self.priority(given) | {"terminationGracePeriodSeconds": 0}
-        return pod
+        pod["spec"] |= self.priority(spec) | {"terminationGracePeriodSeconds": 0}
+        return {"metadata": _described(pod) | {"namespace": namespace}, "spec": pod["spec"]}
 
-    def claims(self, template: Template) -> dict[str, Manifest]:
-        """A StatefulSet's, by the name of their volume."""
-        return {
-            claim["metadata"]["name"]: self._dry_run(kinds.CLAIM, claim, template)
-            for claim in template.claims
-        }
+    def _check_priority(self, spec: Manifest) -> Refusal | None:
+        name = str(spec.get("priorityClassName") or "")
+        if not self._has_every_class:
+            return None
+        if name and name not in self._cluster[kinds.PRIORITY_CLASS]:
+            return Refusal(f"there is no PriorityClass {name}")
+        for field in _NO_CLASS:
+            if spec.get(field) not in (None, self.priority(spec)[field]):
+                return Refusal(f"its {field} is not the one that its PriorityClass gives")
+        return None
 
-    def _note_unknown_fields(self, template: Template) -> None:
-        """A mistyped `replicas` would otherwise pass for one pod."""
-        kind, namespace, _ = template.workload
-        if kind != "Pod":
-            resource = Kind(kind, API_VERSIONS[kind], f"{kind.lower()}s").resource
-            sent = template.manifest | {"metadata": {"generateName": "simulated-"}}
-            with suppress(ApiError):  # what is wrong with its pod is reported with the pod
-                kept = self._cluster.api.request("POST", resource.path(namespace) + _DRY_RUN, sent)
-                kept["spec"]["template"] = sent["spec"]["template"]
-                self._cluster.note_unknown_fields(kind, sent, kept)
 
-    def _dry_run(self, kind: Kind, manifest: Manifest, template: Template) -> Manifest:
-        namespace = template.workload.namespace
-        metadata = manifest["metadata"] | {"name": "", "generateName": "simulated-"}
-        try:
-            path = kind.resource.path(namespace) + _DRY_RUN
-            admitted = self._cluster.api.request("POST", path, manifest | {"metadata": metadata})
-        except ApiError as error:
-            problem = message_of(error).split(" is invalid: ")[-1]
-            raise SimulationError(f"{template.source}: {template.workload}: {problem}") from error
-        self._cluster.note_unknown_fields(kind.name, manifest, admitted)
-        kept = {field: admitted["metadata"].get(field, {}) for field in ("labels", "annotations")}
-        return {"metadata": {"namespace": namespace, **kept}, "spec": admitted["spec"]}
+def _described(pod: Manifest) -> Manifest:
+    return {field: pod["metadata"].get(field, {}) for field in ("labels", "annotations")}

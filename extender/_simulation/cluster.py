@@ -29,6 +29,7 @@ class Cluster:
         self.api = sandbox.api
         self.notes = notes
         self._etcd = Etcd(sandbox.directory)
+        self.newer_fields: set[str] = set()  # the cluster has them, and the sandbox does not
         self._objects: dict[Kind, dict[str, Manifest]] = {}
         self._events: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
 
@@ -118,7 +119,8 @@ class Cluster:
                 key = key_of(manifest)
                 self[kind][key] = manifest
                 if key in written:
-                    self.note_unknown_fields(kind.name, msgspec.json.decode(written[key]), manifest)
+                    sent = msgspec.json.decode(written[key])
+                    self.newer_fields.update(self.note_unknown_fields(kind.name, sent, manifest))
         except ApiError:
             for key in sorted(written.keys() - self[kind].keys()):
                 namespace, _, name = key.rpartition("/")
@@ -137,10 +139,11 @@ class Cluster:
             if not (token := page["metadata"].get("continue")):
                 return
 
-    def note_unknown_fields(self, kind: str, sent: Manifest, kept: Manifest) -> None:
-        for path in _dropped(sent.get("spec"), kept.get("spec"), f"{kind}.spec"):
-            effect = "ignored, as the sandbox's Kubernetes does not know them"
-            self.notes.add("Unknown fields", effect, path)
+    def note_unknown_fields(self, kind: str, sent: Manifest, kept: Manifest) -> list[str]:
+        paths = list(_dropped(sent.get("spec"), kept.get("spec"), f"{kind}.spec"))
+        effect = "ignored, as the sandbox's Kubernetes does not know them"
+        self.notes.add("Unknown fields", effect, *paths)
+        return paths
 
     def ensure_namespaces(self, names: Iterable[str]) -> None:
         missing = set(names) - self[kinds.NAMESPACE].keys()

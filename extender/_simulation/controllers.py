@@ -1,65 +1,110 @@
 """Stands in for the controllers that create pods, and the claims that go with them."""
 
-import copy
 import hashlib
 import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
 from extender._manifests import SCHEDULER_NAME, Manifest
 from extender._simulation import kinds
-from extender._simulation.admission import Admission
+from extender._simulation.admission import Admission, Refusal
 from extender._simulation.cluster import Cluster
-from extender._simulation.daemons import daemon_specs, pinned
+from extender._simulation.daemons import (
+    daemon_nodes,
+    node_of_daemon,
+    pinned,
+    with_daemon_tolerations,
+)
 from extender._simulation.devices import attach_devices
 from extender._simulation.kinds import key_of
+from extender._simulation.quotas import Quotas
+from extender._simulation.rollout import REVISION_LABELS
 from extender._simulation.snapshot import timestamp
 from extender._simulation.volumes import Volumes
-from extender._simulation.workloads import (
-    API_VERSIONS,
-    Template,
-    Workload,
-    controller_of,
-    workload_of,
-)
+from extender._simulation.workloads import Template, Workload, controller_of, workload_of
 
-_USUAL_SCHEDULERS = ("default-scheduler", SCHEDULER_NAME)
+_ROUTE = "kube-extender/scheduler"  # the label by which the chart routes a namespace's pods
 _POD_NAME, _POD_INDEX = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+_OWN_LABELS = _POD_NAME, _POD_INDEX, _JOB_INDEX
 # What was written on a pod while it was placed, and is not in its owner's template.
 _PLACEMENT_MARKS = ("kube-extender/", "hami.io/vgpu-", "hami.io/bind-")
 
 
 class Controllers:
-    def __init__(self, cluster: Cluster, admission: Admission, volumes: Volumes) -> None:
+    def __init__(
+        self, cluster: Cluster, admission: Admission, volumes: Volumes, quotas: Quotas
+    ) -> None:
         self._cluster, self._admission, self._volumes = cluster, admission, volumes
-        self._notes = cluster.notes
+        self._quotas, self._notes = quotas, cluster.notes
         self._names: set[str] = set(cluster[kinds.POD])
 
-    def pods(self, template: Template, *, endless: bool = False) -> Iterator[Manifest]:
-        """With `endless`, the pods that would come after those that the workload has."""
+    def pods(
+        self, template: Template, beside: Sequence[Manifest] = (), *, revision: str = ""
+    ) -> Iterator[Manifest | Refusal]:
+        """Those that the workload lacks `beside` the ones that stay."""
         workload = template.workload
-        base, claims = self._admission.pod(template), self._admission.claims(template)
-        _own(base, workload)
-        specs: Iterator[Manifest]
         if workload.kind == "DaemonSet":
-            specs = daemon_specs(base["spec"], self._cluster[kinds.NODE].values())
-        elif endless:
-            base["spec"].pop("nodeName", None)
-            specs = itertools.repeat(base["spec"])
-        else:
-            specs = itertools.repeat(
-                self._with_node_name(base["spec"], workload), template.replicas
-            )
-        for spec, (ordinal, name) in zip(specs, self._new_names(workload, endless), strict=False):
-            metadata = copy.deepcopy(base["metadata"]) | {"name": name}
-            pod = {"metadata": metadata | {"creationTimestamp": timestamp()}, "spec": dict(spec)}
-            if workload.kind == "StatefulSet":
-                pod["metadata"]["labels"] |= {_POD_NAME: name, _POD_INDEX: str(ordinal)}
-                others = [each for each in spec.get("volumes", ()) if each["name"] not in claims]
-                own = [self._claim(pod, each, f"{each}-{name}", claims[each]) for each in claims]
-                pod["spec"]["volumes"] = others + own
+            taken = set(map(node_of_daemon, beside))
+            return self.daemons(template, self._cluster[kinds.NODE].keys() - taken, revision)
+        if workload.kind == "StatefulSet":
+            taken = {pod["metadata"]["name"] for pod in beside}
+            named = ((n, f"{workload.name}-{n}") for n in template.ordinals)
+            names = iter([(n, name) for n, name in named if name not in taken])
+            return self._create(template, self._reserve(workload, names), revision)
+        names = self._new_names(workload, bare=workload.kind == "Pod")
+        missing = itertools.islice(names, template.replicas - len(beside))
+        return self._create(template, missing, revision)
+
+    def daemons(
+        self, template: Template, among: Collection[str], revision: str = ""
+    ) -> Iterator[Manifest | Refusal]:
+        nodes = [self._cluster[kinds.NODE][name] for name in sorted(among)]
+        chosen = daemon_nodes(template.pod["spec"], nodes)
+        names = itertools.islice(self._new_names(template.workload), len(chosen))
+        return self._create(template, names, revision, lambda spec: pinned(spec, chosen.pop()))
+
+    def more_pods(self, template: Template) -> Iterator[Manifest | Refusal]:
+        """Without end, the pods that would come after those that the workload has."""
+        return self._create(template, self._new_names(template.workload), "", _without_node)
+
+    def _create(
+        self,
+        template: Template,
+        names: Iterable[tuple[int, str]],
+        revision: str,
+        aim: Callable[[Manifest], Manifest] | None = None,
+    ) -> Iterator[Manifest | Refusal]:
+        workload = template.workload
+        given, owners = _owned(template, revision)
+        claims = template.spec.get("volumeClaimTemplates", ())
+        # The API server turns the labels that matchLabelKeys names into selectors.
+        constraints = repr(
+            [given["spec"].get(f) for f in ("affinity", "topologySpreadConstraints")]
+        )
+        is_each_unlike = any(key in constraints for key in _OWN_LABELS)
+        admitted = None
+        for ordinal, name in names:
+            own = _own_metadata(template, ordinal, name)
+            if admitted is None or is_each_unlike:
+                admitted = self._admission.pod(_with_metadata(given, own), template)
+            if isinstance(admitted, Refusal):
+                yield admitted
+                continue
+            pod = _with_metadata(admitted, own)
+            pod["metadata"] |= {"name": name, "creationTimestamp": timestamp(), **owners}
+            spec = pod["spec"]
+            pod["spec"] = dict(aim(spec) if aim else self._with_node_name(spec, workload))
+            if refusal := self._quotas.charge(pod):
+                yield refusal
+                continue
+            volumes = {each["name"]: each for each in spec.get("volumes", ())}
+            for claim in claims:
+                volume = claim["metadata"]["name"]
+                volumes[volume] = self._claim(pod, volume, f"{volume}-{name}", claim)
+            pod["spec"]["volumes"] = list(volumes.values())
             yield self._schedulable(pod, had_run=False)
 
     def successor(self, pod: Manifest) -> Manifest:
@@ -88,10 +133,14 @@ class Controllers:
     def free_names(self, pods: list[Manifest]) -> None:
         self._names.difference_update(map(key_of, pods))
 
-    def _new_names(self, workload: Workload, endless: bool) -> Iterator[tuple[int, str]]:
-        for ordinal in itertools.count():
-            single = workload.kind == "Pod" and not (endless or ordinal)
-            name = workload.name if single else f"{workload.name[:240]}-{ordinal}"
+    def _new_names(self, workload: Workload, *, bare: bool = False) -> Iterator[tuple[int, str]]:
+        numbered = ((n, f"{workload.name[:240]}-{n}") for n in itertools.count())
+        return self._reserve(workload, itertools.chain([(0, workload.name)] * bare, numbered))
+
+    def _reserve(
+        self, workload: Workload, names: Iterable[tuple[int, str]]
+    ) -> Iterator[tuple[int, str]]:
+        for ordinal, name in names:
             if (key := f"{workload.namespace}/{name}") not in self._names:
                 self._names.add(key)
                 yield ordinal, name
@@ -107,9 +156,7 @@ class Controllers:
 
     def _schedulable(self, pod: Manifest, *, had_run: bool) -> Manifest:
         spec = pod["spec"]
-        if (scheduler := spec["schedulerName"]) not in _USUAL_SCHEDULERS:
-            effect = "their pods are placed by kube-scheduler under this policy instead"
-            self._notes.add("Other schedulers", effect, scheduler)
+        self._note_scheduler(pod)
         spec["schedulerName"] = SCHEDULER_NAME
         pod["metadata"]["uid"] = str(uuid.uuid4())
         pod["status"] = {"phase": "Pending"}
@@ -117,6 +164,20 @@ class Controllers:
         attach_devices(self._cluster, pod)
         self._make_up_owner(pod)
         return pod
+
+    def _note_scheduler(self, pod: Manifest) -> None:
+        scheduler, name = pod["spec"]["schedulerName"], pod["metadata"]["namespace"]
+        if scheduler == "default-scheduler":
+            labels = self._cluster[kinds.NAMESPACE][name]["metadata"].get("labels", {})
+            if _ROUTE not in labels or name == "kube-system":
+                effect = (
+                    "placed under the policy here, but in the cluster it would not touch them"
+                    " unless they are routed to it, or the default scheduler calls the extender"
+                )
+                self._notes.add("Workloads that name no scheduler", effect, str(workload_of(pod)))
+        elif scheduler != SCHEDULER_NAME:
+            effect = "their pods are placed by kube-scheduler under this policy instead"
+            self._notes.add("Other schedulers", effect, scheduler)
 
     def _attach_volumes(self, pod: Manifest, had_run: bool) -> None:
         metadata, volumes = pod["metadata"], []
@@ -144,28 +205,54 @@ class Controllers:
     def _make_up_owner(self, pod: Manifest) -> None:
         """By default, kube-scheduler spreads the pods that their owner's selector matches."""
         owner = controller_of(pod) or {}
-        for kind in kinds.REPLICA_SET, kinds.STATEFUL_SET:
+        for kind in kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER:
             if (owner.get("apiVersion"), owner.get("kind")) == (kind.api_version, kind.name):
                 metadata = {"namespace": pod["metadata"]["namespace"], "name": owner["name"]}
                 labels = pod["metadata"]["labels"].items()
-                shared = {k: v for k, v in labels if k not in (_POD_NAME, _POD_INDEX)}
-                made_up = {"metadata": metadata, "spec": {"selector": {"matchLabels": shared}}}
+                shared = {k: v for k, v in labels if k not in _OWN_LABELS}
+                selector = shared if kind.api_version == "v1" else {"matchLabels": shared}
+                made_up = {"metadata": metadata, "spec": {"selector": selector}}
                 if key_of(made_up) not in self._cluster[kind]:
                     self._cluster.put(kind, [made_up])
 
 
-def _own(pod: Manifest, workload: Workload) -> None:
-    """Add the owner and the labels that the workload's controller would."""
-    kind, name, labels = workload.kind, workload.name, pod["metadata"]["labels"]
+def _owned(template: Template, revision: str) -> tuple[Manifest, Manifest]:
+    """The pod that the workload's controller would send, and the metadata that names its owner."""
+    kind, _, name = template.workload
+    pod = _with_metadata(template.pod, {})
     if kind == "Pod":
-        return
-    revision = hashlib.sha256(msgspec.json.encode(pod)).hexdigest()[:10]
+        return pod, {}
+    labels = pod["metadata"]["labels"]
+    revision = revision or hashlib.sha256(msgspec.json.encode(pod)).hexdigest()[:10]
+    if kind in REVISION_LABELS:
+        labels[REVISION_LABELS[kind]] = revision
     if kind == "Deployment":
         kind, name = "ReplicaSet", f"{name}-{revision}"
-        labels["pod-template-hash"] = revision
-    elif kind == "Job":
-        labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
-    elif kind != "ReplicaSet":
-        labels["controller-revision-hash"] = revision
-    owner = {"apiVersion": API_VERSIONS[kind], "kind": kind, "name": name}
-    pod["metadata"]["ownerReferences"] = [owner | {"uid": str(uuid.uuid4()), "controller": True}]
+    elif kind == "DaemonSet":
+        annotations = template.manifest["metadata"].get("annotations", {})
+        generation = annotations.get("deprecated.daemonset.template.generation", "1")
+        labels["pod-template-generation"] = generation
+        pod["spec"] = with_daemon_tolerations(pod["spec"])
+    owner = {"apiVersion": kinds.WORKLOADS[kind].api_version, "kind": kind, "name": name}
+    uid = template.manifest["metadata"].get("uid") or str(uuid.uuid4())
+    return pod, {"ownerReferences": [owner | {"uid": uid, "controller": True}]}
+
+
+def _own_metadata(template: Template, ordinal: int, name: str) -> Manifest:
+    """What tells a pod from the others of its workload."""
+    if template.workload.kind == "StatefulSet":
+        return {"labels": {_POD_NAME: name, _POD_INDEX: str(ordinal)}}
+    if template.spec.get("completionMode") == "Indexed":
+        return {field: {_JOB_INDEX: str(ordinal)} for field in ("labels", "annotations")}
+    return {}
+
+
+def _with_metadata(pod: Manifest, more: Manifest) -> Manifest:
+    metadata = dict(pod.get("metadata") or {})
+    for field in "labels", "annotations":
+        metadata[field] = {**(metadata.get(field) or {}), **more.get(field, {})}
+    return {"metadata": metadata, "spec": pod["spec"]}
+
+
+def _without_node(spec: Manifest) -> Manifest:
+    return {field: value for field, value in spec.items() if field != "nodeName"}

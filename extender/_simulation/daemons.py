@@ -1,13 +1,13 @@
 """Which nodes get a DaemonSet's pod, and what its controller does to that pod."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 
 from extender._manifests import Manifest
-from extender._model.affinity import REQUIRED
-from extender._model.selector import matches_expression
-from extender._model.taints import Taint, Toleration
+from extender._model.affinity import REQUIRED, suits
+from extender._model.node import decode_node
+from extender._model.pod import decode_candidate
 
 _TOLERATED = {
     "not-ready": "NoExecute",
@@ -19,38 +19,39 @@ _TOLERATED = {
 }
 
 
-def daemon_specs(spec: Manifest, nodes: Iterable[Manifest]) -> Iterator[Manifest]:
+def daemon_nodes(spec: Manifest, nodes: Iterable[Manifest]) -> list[str]:
+    """By the template alone: what admission adds to the pod comes too late to count."""
+    manifest = {"metadata": {"name": "daemon"}, "spec": with_daemon_tolerations(spec)}
+    pod = decode_candidate(msgspec.json.encode(manifest))
+    decoded = (decode_node(msgspec.json.encode(node)) for node in nodes)
+    return [each.name for each in decoded if pod.node_name in ("", each.name) and suits(pod, each)]
+
+
+def with_daemon_tolerations(spec: Manifest) -> Manifest:
     on_host = {"network-unavailable": "NoSchedule"} if spec.get("hostNetwork") else {}
     added = [
         {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
         for name, effect in (_TOLERATED | on_host).items()
     ]
-    spec = spec | {"tolerations": [*spec.get("tolerations", ()), *added]}
-    tolerations = msgspec.convert(spec["tolerations"], list[Toleration])
-    for node in nodes:
-        taints = msgspec.convert(node["spec"].get("taints", []), list[Taint])
-        barring = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
-        if _selects(spec, node) and all(any(t.tolerates(b) for t in tolerations) for b in barring):
-            yield pinned(spec, node["metadata"]["name"])
+    own = [each for each in spec.get("tolerations", ()) if each not in added]
+    return spec | {"tolerations": own + added}
 
 
 def pinned(spec: Manifest, node: str) -> Manifest:
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    affinity = spec.get("affinity", {}) | {
-        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}
-    }
-    return {k: v for k, v in spec.items() if k != "nodeName"} | {"affinity": affinity}
+    affinity = spec.get("affinity", {})
+    by_node = affinity.get("nodeAffinity", {}) | {REQUIRED: {"nodeSelectorTerms": [term]}}
+    unbound = {field: value for field, value in spec.items() if field != "nodeName"}
+    return unbound | {"affinity": affinity | {"nodeAffinity": by_node}}
 
 
-def _selects(spec: Manifest, node: Manifest) -> bool:
-    name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
-    if spec.get("nodeName", name) != name or spec.get("nodeSelector", {}).items() - labels.items():
-        return False
-    required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
-    fields = {"metadata.name": name}
-    return not required or any(
-        term
-        and all(matches_expression(each, labels) for each in term.get("matchExpressions", ()))
-        and all(matches_expression(each, fields) for each in term.get("matchFields", ()))
-        for term in required["nodeSelectorTerms"]
-    )
+def node_of_daemon(pod: Manifest) -> str:
+    """The node that it runs on, or waits for."""
+    try:
+        spec = pod["spec"]
+        if node := spec.get("nodeName"):
+            return str(node)
+        [term] = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+        return str(term["matchFields"][0]["values"][0])
+    except (LookupError, TypeError, ValueError):  # written by hand
+        return ""

@@ -1,10 +1,38 @@
 """Stands in for the controller of ResourceClaims."""
 
+import itertools
+import subprocess
 from collections.abc import Iterable
+
+import msgspec
 
 from extender._manifests import Manifest
 from extender._simulation.cluster import Cluster
-from extender._simulation.kinds import DEVICE_CLAIM, DEVICE_CLASS, DEVICE_SLICE, DEVICE_TEMPLATE
+from extender._simulation.kinds import (
+    DEVICE_CLAIM,
+    DEVICE_CLASS,
+    DEVICE_SLICE,
+    DEVICE_TEMPLATE,
+    POD,
+)
+from extender._simulation.snapshot import Snapshot
+from extender.sandbox._binaries import find_binaries
+
+_IMPLICIT_NAME = b'"deviceclass.resource.kubernetes.io/'
+_OFF_BY_DEFAULT = "v1.34.", "v1.35."
+
+
+def device_flags(snapshot: Snapshot, added: Iterable[Manifest]) -> list[str]:
+    """The feature gate of a cluster whose DeviceClasses serve extended resources."""
+    classes = snapshot.all(DEVICE_CLASS)
+    pods = itertools.chain(snapshot.objects[POD].values(), map(msgspec.json.encode, added))
+    named = any((each.get("spec") or {}).get("extendedResourceName") for each in classes)
+    if not (named or (classes and any(_IMPLICIT_NAME in each for each in pods))):
+        return []
+    program = find_binaries(None) / "kube-apiserver"
+    version = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
+    is_off = any(each in version.stdout for each in _OFF_BY_DEFAULT)
+    return ["--feature-gates=DRAExtendedResource=true"] * is_off
 
 
 def attach_devices(cluster: Cluster, pod: Manifest) -> None:
@@ -30,7 +58,7 @@ def attach_devices(cluster: Cluster, pod: Manifest) -> None:
 
 def release_devices(cluster: Cluster, gone: Iterable[Manifest]) -> None:
     """A claim gives its devices back with the last pod that it was reserved for."""
-    uids = {pod["metadata"]["uid"] for pod in gone if "resourceClaims" in pod["spec"]}
+    uids = {pod["metadata"]["uid"] for pod in gone}
     changed = []
     for claim in cluster[DEVICE_CLAIM].values() if uids else ():
         users = claim.get("status", {}).get("reservedFor", [])

@@ -20,9 +20,10 @@ class Kind(NamedTuple):
 
     def storage_key(self, key: str) -> str:
         """Where the API server keeps it in etcd."""
-        return f"{'minions' if self is NODE else self.plural}/{key}"
+        return f"{_STORED_AS.get(self.plural, self.plural)}/{key}"
 
 
+_STORED_AS = {"nodes": "minions", "replicationcontrollers": "controllers"}
 _STORAGE, _DEVICES = "storage.k8s.io/v1", "resource.k8s.io/v1"
 
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
@@ -52,13 +53,34 @@ COPIED = (
 )
 _BY_TYPE = {(kind.api_version, kind.name): kind for kind in COPIED}
 
-# Made up, never copied: kube-scheduler spreads the pods that their selectors match.
+# One of these enters the sandbox only to have a manifest applied to it, or as a pod's owner.
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", namespaced=True)
 REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", namespaced=True)
 STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets", namespaced=True)
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", namespaced=True)
+JOB = Kind("Job", "batch/v1", "jobs", namespaced=True)
+REPLICATION_CONTROLLER = Kind(
+    "ReplicationController", "v1", "replicationcontrollers", namespaced=True
+)
+CONTROLLERS = DEPLOYMENT, STATEFUL_SET, REPLICA_SET, DAEMON_SET, JOB, REPLICATION_CONTROLLER
+WORKLOADS = {kind.name: kind for kind in (POD, *CONTROLLERS)}
+
+# They decide how many pods a workload gets, and are applied by us.
+QUOTA = Kind("ResourceQuota", "v1", "resourcequotas", namespaced=True)
+AUTOSCALERS = tuple(
+    Kind("HorizontalPodAutoscaler", version, "horizontalpodautoscalers", namespaced=True)
+    for version in ("autoscaling/v2", "autoscaling/v1")
+)
+_COUNTING = {(kind.api_version, kind.name): kind for kind in (*CONTROLLERS, QUOTA, *AUTOSCALERS)}
 
 
 def kind_of(manifest: Manifest) -> Kind | None:
     return _BY_TYPE.get((manifest["apiVersion"], manifest["kind"]))
+
+
+def counting_kind(api_version: str, name: str) -> Kind | None:
+    """A kind that is not copied, but bears on the number of pods."""
+    return _COUNTING.get((api_version, name))
 
 
 def check_spelling(manifest: Manifest, names: Iterable[str]) -> None:

@@ -16,15 +16,13 @@ from extender._simulation.snapshot import Snapshot, trim
 
 _PAGE = 500
 _ESSENTIAL = (kinds.NODE.resource, kinds.POD.resource)
-_ONLY_NOTED = (
-    Resource("v1", "resourcequotas"),
-    Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"),
-)
+_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")  # noted
 
 
-async def read_live(kubeconfig: Path | None, for_plugins: Iterable[Resource]) -> Snapshot:
+async def read_live(kubeconfig: Path | None, also: Iterable[Resource]) -> Snapshot:
     snapshot = Snapshot()
-    resources = {*(kind.resource for kind in kinds.COPIED), *_ONLY_NOTED, *for_plugins} - {SECRETS}
+    resources = {kind.resource for kind in (*kinds.COPIED, kinds.QUOTA)}
+    resources = {*resources, _WEBHOOKS, *also} - {SECRETS}
     try:
         async with connect(kubeconfig) as client:
             for resource in sorted(resources, key=lambda each: (each not in _ESSENTIAL, str(each))):

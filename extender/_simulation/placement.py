@@ -14,6 +14,7 @@ from typing import Any
 from extender import _manifests
 from extender._manifests import Manifest
 from extender._simulation import kinds
+from extender._simulation.admission import Refusal
 from extender._simulation.budgets import refresh_budgets
 from extender._simulation.cluster import Cluster
 from extender._simulation.controllers import Controllers
@@ -21,7 +22,7 @@ from extender._simulation.devices import release_devices
 from extender._simulation.errors import SimulationError
 from extender._simulation.kinds import POD, key_of
 from extender._simulation.kubelet import condition, is_ready, release_node_lock, started
-from extender._simulation.reasons import reasons_in
+from extender._simulation.reasons import Reason, reasons_in
 from extender._simulation.result import Outcome, Stop
 from extender._simulation.snapshot import timestamp
 from extender._simulation.volumes import Volumes
@@ -65,6 +66,7 @@ class Placement:
         self._starting: set[str] = set()
         self._delayed: dict[str, set[str]] = defaultdict(set)
         self._evicted: Counter[Row] = Counter()
+        self._refused: dict[Row, Counter[str]] = defaultdict(Counter)
         self._stale_budgets = {each["metadata"]["namespace"] for each in self._pods.values()}
         self._moves = 0
         self._moved_at = self._heard_at = time.monotonic()
@@ -76,11 +78,15 @@ class Placement:
         self._refresh_budgets()
         self._catch_up()
 
-    def submit(self, pods: Iterable[tuple[Row, Manifest]]) -> None:
+    def submit(self, pods: Iterable[tuple[Row, Manifest | Refusal]]) -> None:
         submitted = []
         for row, pod in pods:
+            if isinstance(pod, Refusal):
+                self._refused[row][pod.reason] += 1
+                continue
             self._rows[key_of(pod)] = row
-            submitted.append(pod)
+            if key_of(pod) not in self._pods:  # or it runs already, and is only counted
+                submitted.append(pod)
         self._create(submitted)
 
     def settle(self) -> None:
@@ -101,6 +107,9 @@ class Placement:
     def pending(self, row: Row) -> list[Manifest]:
         return [self._pods[key] for key in self._pending if self._rows[key] == row]
 
+    def is_stopped(self, row: Row) -> bool:
+        return row in self._refused or bool(self.pending(row))
+
     def outcomes(self) -> list[Outcome]:
         nodes: dict[Row, Counter[str]] = defaultdict(Counter)
         delays: dict[Row, Counter[str]] = defaultdict(Counter)
@@ -114,16 +123,18 @@ class Placement:
                 nodes[row][self._pods[key]["spec"]["nodeName"]] += 1
                 delays[row].update(self._delayed.get(key, ()))
         outcomes = []
-        for row in dict.fromkeys([*self._rows.values(), *self._evicted]):
+        for row in dict.fromkeys([*self._rows.values(), *self._refused, *self._evicted]):
             stops: Counter[tuple[Any, ...]] = Counter()
             for message, count in messages[row].items():
                 stops[tuple(reasons_in(message))] += count
+            for reason, count in self._refused.get(row, {}).items():
+                stops[(Reason(reason, filter="Admission"),)] += count
             outcomes.append(
                 Outcome(
                     *row[0],
                     origin=row[1],
                     placed=nodes[row].total(),
-                    pending=messages[row].total(),
+                    pending=stops.total(),
                     evicted=self._evicted[row],
                     delayed=dict(delays[row]),
                     stops=[Stop(count, list(reasons)) for reasons, count in stops.most_common()],

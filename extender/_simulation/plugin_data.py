@@ -64,13 +64,10 @@ def copy_plugin_data(cluster: Cluster, snapshot: Snapshot, policy: Policy) -> No
         elif any(kind == each.name for each in kinds.COPIED):
             effect = "left out, so they constrain no pod"
             cluster.notes.add("Objects of another API version", effect, f"{api_version} {kind}")
-        elif kind == "ResourceQuota":
-            effect = "left out, so a pod that would exceed one counts as placed"
-            cluster.notes.add("Resource quotas", effect, *objects)
         elif kind.endswith(("WebhookConfiguration", "AdmissionPolicy")):
             effect = "never called, so added pods lack what they inject, such as sidecars"
             cluster.notes.add("Admission webhooks and policies", effect, *objects)
-        else:
+        elif not kinds.counting_kind(api_version, kind):
             cluster.notes.add("Other kinds in the copy", "left out, as no rule reads them", kind)
     for resource in wanted - found:
         if _is_safe(resource) and resource.api_version not in served:

@@ -1,6 +1,7 @@
 """The answer, as `-o json` prints it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -65,11 +66,11 @@ class Result(_Json):
     notes: list[Note]
 
 
-def state_of(cluster: Cluster, status: dict[str, Any]) -> State:
+def state_of(cluster: Cluster, status: dict[str, Any], without: Collection[str] = ()) -> State:
     zone_of: dict[str, str] = {}
     allocatable: dict[str, Counter[str]] = defaultdict(Counter)
     requests: dict[str, Counter[str]] = defaultdict(Counter)
-    for manifest in cluster[kinds.NODE].values():
+    for manifest in (each for name, each in cluster[kinds.NODE].items() if name not in without):
         node = decode_node(msgspec.json.encode(manifest))
         zone_of[node.name] = node.labels.get(ZONE, "")
         allocatable[zone_of[node.name]].update(node.allocatable)

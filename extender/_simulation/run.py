@@ -2,30 +2,41 @@
 
 import itertools
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import urllib3
 
 from extender._framework.policy import Policy
 from extender._manifests import SCHEDULER_NAME, Manifest
 from extender._server.scheduler_config import scheduler_config
-from extender._simulation.admission import Admission
+from extender._simulation.admission import Admission, Refusal
+from extender._simulation.apply import Applier
 from extender._simulation.cluster import Cluster, message_of
 from extender._simulation.controllers import Controllers
-from extender._simulation.devices import release_devices
+from extender._simulation.devices import device_flags, release_devices
 from extender._simulation.errors import Notes, SimulationError
-from extender._simulation.kinds import COPIED, NODE, POD, key_of
+from extender._simulation.kinds import COPIED, NODE, POD, QUOTA, key_of
 from extender._simulation.placement import Placement, Progress, Row
 from extender._simulation.plugin_data import copy_plugin_data
+from extender._simulation.quotas import Quotas
 from extender._simulation.result import Outcome, Result, state_of
+from extender._simulation.rollout import Rollout
 from extender._simulation.snapshot import Snapshot
 from extender._simulation.volumes import Volumes
-from extender._simulation.workloads import MAX_PODS, Template, controller_of, workload_of
+from extender._simulation.workloads import (
+    MAX_PODS,
+    Release,
+    Template,
+    Workload,
+    controller_of,
+    workload_of,
+)
 from extender.sandbox import ApiError, Extender, Sandbox, Server, wait_until
 
 _API_SERVER_FLAGS = (
-    "--disable-admission-plugins=PodSecurity",  # it would judge pods that we have trimmed
+    "--allow-privileged",
+    "--disable-admission-plugins=ResourceQuota",  # it needs its controller; see quotas.py
     "--enable-priority-and-fairness=false",
 )
 _BACKOFF = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1}
@@ -36,9 +47,13 @@ _FIRST_BATCH, _LAST_BATCH = 16, 512
 @dataclass(frozen=True)
 class Question:
     snapshot: Snapshot
-    added: Sequence[Template] = ()
-    filler: Template | None = None
+    added: Release = field(default_factory=Release)
+    filler: Release | None = None
     without_nodes: Sequence[str] = ()  # label selectors
+
+    @property
+    def templates(self) -> list[Template]:
+        return self.added.templates + (self.filler.templates if self.filler else [])
 
 
 @dataclass(frozen=True)
@@ -53,9 +68,10 @@ class Candidate:
 
 def simulate(question: Question, candidate: Candidate, progress: Progress) -> Result:
     progress("Starting a control plane", 0, 0)
-    with Sandbox(api_server_flags=_API_SERVER_FLAGS) as sandbox:
+    gates = device_flags(question.snapshot, (each.manifest for each in question.templates))
+    with Sandbox(api_server_flags=[*_API_SERVER_FLAGS, *gates]) as sandbox:
         try:
-            return _Run(sandbox, question, candidate, progress).answer()
+            return _Run(sandbox, question, candidate, progress).answer(gates)
         except ApiError as error:
             raise SimulationError(f"the sandbox's API server: {message_of(error)}") from error
         except urllib3.exceptions.HTTPError as error:
@@ -74,32 +90,38 @@ class _Run:
         self._cluster = Cluster(sandbox, self._notes)
         progress("Loading the copy", 0, 0)
         self._cluster.restore(question.snapshot)
-        self._admission, self._volumes = Admission(self._cluster), Volumes(self._cluster)
-        self._controllers = Controllers(self._cluster, self._admission, self._volumes)
+        self._applier = Applier(sandbox, self._cluster, question.snapshot)
+        self._admission = Admission(self._cluster, question.snapshot)
+        self._volumes = Volumes(self._cluster)
+        self._quotas = Quotas(question.snapshot.all(QUOTA), self._notes)
+        self._controllers = Controllers(self._cluster, self._admission, self._volumes, self._quotas)
 
-    def answer(self) -> Result:
-        cluster, rules = self._cluster, self._candidate.rules
+    def answer(self, gates: Sequence[str]) -> Result:
+        cluster, question, rules = self._cluster, self._question, self._candidate.rules
         self._complete_copy()
+        added = self._applier.apply(question.added)
+        fillers = self._applier.create(question.filler) if question.filler else []
         waiting = self._remove([p for p in cluster[POD].values() if not p["spec"].get("nodeName")])
         self._progress("Starting the scheduler", 0, 0)
         extender = self._start_extender()
         removed = self._nodes_to_remove()
         self._wait_until_ready(extender)
-        before = state_of(cluster, extender.status())
-        pods = self._rearrange(removed, waiting)
+        before = state_of(cluster, extender.status(), without=question.snapshot.added_nodes)
+        pods = self._rearrange(added, removed, waiting)
         placement = Placement(
             cluster,
             self._controllers,
             self._volumes,
-            (extender, self._start_scheduler(extender)),
+            (extender, self._start_scheduler(extender, gates)),
             self._progress,
             transient={rule.entry.name for rule in rules if rule.plugin.transient},
             preempting={rule.entry.name for rule in rules if rule.entry.preempt},
         )
         placement.submit(pods)
         placement.settle()
-        if self._question.filler:
-            self._fill(placement, self._question.filler)
+        self._note_order(placement, added)
+        for template in fillers:
+            self._fill(placement, template)
         outcomes = placement.outcomes()
         self._note_rules(outcomes, status := extender.status())
         for outcome in outcomes:
@@ -122,8 +144,7 @@ class _Run:
 
     def _complete_copy(self) -> None:
         cluster, question = self._cluster, self._question
-        templates = [*question.added, *filter(None, [question.filler])]
-        namespaces = {template.workload.namespace for template in templates}
+        namespaces = {template.workload.namespace for template in question.templates}
         for kind in filter(lambda each: each.namespaced, COPIED):
             namespaces |= {each["metadata"]["namespace"] for each in cluster[kind].values()}
         cluster.ensure_namespaces(namespaces)
@@ -155,22 +176,46 @@ class _Run:
             names.update(map(key_of, nodes))
         return names
 
-    def _rearrange(self, removed: set[str], waiting: list[Manifest]) -> list[tuple[Row, Manifest]]:
-        """Take nodes and superseded pods away. Returns the pods to place, the oldest first."""
+    def _rearrange(
+        self, templates: list[Template], removed: set[str], waiting: list[Manifest]
+    ) -> list[tuple[Row, Manifest | Refusal]]:
+        """Take nodes and superseded pods away. Returns the pods to count, the oldest first."""
         cluster, controllers = self._cluster, self._controllers
-        updated = {template.workload for template in self._question.added}
-        superseded = [p for p in (*cluster[POD].values(), *waiting) if workload_of(p) in updated]
-        controllers.free_names(self._remove(superseded))
-        effect = "replaced, as when a rollout has ended; its surge is not tried"
-        self._notes.add("Workloads that exist", effect, *(str(workload_of(p)) for p in superseded))
-
         lost = self._remove([p for p in cluster[POD].values() if p["spec"]["nodeName"] in removed])
         cluster.delete(NODE, [cluster[NODE][name] for name in removed])
-        pods: list[tuple[Row, Manifest]] = [
-            ((workload_of(pod), "waiting"), controllers.again(pod))
-            for pod in sorted(waiting, key=lambda pod: pod["metadata"]["creationTimestamp"])
-            if workload_of(pod) not in updated
+        waiting = sorted(waiting, key=lambda pod: pod["metadata"]["creationTimestamp"])
+        existing: dict[Workload, list[Manifest]] = {each.workload: [] for each in templates}
+        for pod in *cluster[POD].values(), *waiting:
+            existing.get(workload_of(pod), []).append(pod)
+        controllers.free_names([pod for pod in lost if workload_of(pod) in existing])
+        rollouts = [Rollout.of(each, existing[each.workload], cluster) for each in templates]
+        for rollout in rollouts:
+            controllers.free_names(self._remove(rollout.leaving))
+
+        others = (pod for pod in waiting if workload_of(pod) not in existing)
+        moved: list[tuple[Row, Manifest]] = [
+            ((workload_of(pod), "waiting"), controllers.again(pod)) for pod in others
         ]
+        moved += self._displaced([pod for pod in lost if workload_of(pod) not in existing])
+        for rollout in rollouts:
+            row: Row = rollout.template.workload, "added"
+            moved += [
+                (row, pod if key_of(pod) in cluster[POD] else controllers.again(pod))
+                for pod in rollout.staying
+            ]
+        self._quotas.count((cluster[POD] | {key_of(pod): pod for _, pod in moved}).values())
+
+        pods: list[tuple[Row, Manifest | Refusal]] = [*moved]
+        new_nodes = self._question.snapshot.added_nodes - removed
+        for template in self._applier.daemon_sets(besides=existing) if new_nodes else ():
+            daemons = controllers.daemons(template, new_nodes)
+            pods += [((template.workload, "added"), pod) for pod in daemons]
+        for rollout in rollouts:
+            new = controllers.pods(rollout.template, rollout.staying, revision=rollout.revision)
+            pods += [((rollout.template.workload, "added"), pod) for pod in new]
+        return pods
+
+    def _displaced(self, lost: list[Manifest]) -> Iterator[tuple[Row, Manifest]]:
         for pod in lost:
             workload, annotations = workload_of(pod), pod["metadata"].get("annotations", {})
             if (
@@ -182,10 +227,7 @@ class _Run:
             if not controller_of(pod):
                 effect = "placed again here, but in a cluster nothing would recreate them"
                 self._notes.add("Pods without a controller", effect, key_of(pod))
-            pods.append(((workload, "displaced"), controllers.successor(pod)))
-        for template in self._question.added:
-            pods += [((template.workload, "added"), pod) for pod in controllers.pods(template)]
-        return pods
+            yield (workload, "displaced"), self._controllers.successor(pod)
 
     def _remove(self, pods: list[Manifest]) -> list[Manifest]:
         self._cluster.delete(POD, pods)
@@ -194,15 +236,15 @@ class _Run:
 
     def _fill(self, placement: Placement, template: Template) -> None:
         row: Row = template.workload, "fill"
-        supply = self._controllers.pods(template, endless=True)
+        supply = self._controllers.more_pods(template)
         size, total = _FIRST_BATCH, 0
-        while not placement.pending(row):
+        while not placement.is_stopped(row):
             if total >= MAX_PODS:
                 effect = f"stopped at {total:,} pods, and more may fit"
                 self._notes.add("The fill", effect, str(template.workload))
                 return
             batch = list(itertools.islice(supply, size))
-            for pod in batch:
+            for pod in (each for each in batch if not isinstance(each, Refusal)):
                 pod["spec"]["preemptionPolicy"] = "Never"  # the question is what fits as it is
             placement.submit((row, pod) for pod in batch)
             placement.settle()
@@ -238,13 +280,22 @@ class _Run:
 
         wait_until(is_ready, "the extender to read the copy", timeout=600)
 
-    def _start_scheduler(self, extender: Extender) -> Server:
+    def _start_scheduler(self, extender: Extender, flags: Sequence[str]) -> Server:
         rules = self._candidate.rules
         unadvertised = {name for rule in rules for name in rule.plugin.unadvertised_resources}
         config = scheduler_config(scheduler_name=SCHEDULER_NAME, unadvertised=unadvertised)
         return self._sandbox.start_scheduler(
-            extender, config={"profiles": config["profiles"], **_BACKOFF}
+            extender, config={"profiles": config["profiles"], **_BACKOFF}, flags=flags
         )
+
+    def _note_order(self, placement: Placement, added: list[Template]) -> None:
+        for template in added:
+            if template.spec.get("podManagementPolicy") == "OrderedReady" and template.replicas:
+                last = f"{template.workload.name}-{template.ordinals[-1]}"
+                pending = placement.pending((template.workload, "added"))
+                if any(pod["metadata"]["name"] != last for pod in pending):
+                    effect = "all their pods are tried, where the first pending one stops the rest"
+                    self._notes.add("StatefulSets in order", effect, str(template.workload))
 
     def _note_rules(self, outcomes: list[Outcome], status: Manifest) -> None:
         blamed = {r.rule for each in outcomes for stop in each.stops for r in stop.reasons}

@@ -16,9 +16,9 @@ from extender._model.pod import decode_pod
 from extender._model.wire import LAST_APPLIED
 from extender._scheduling.room.placeholder import LABEL as PLACEHOLDER_LABEL
 from extender._simulation import kinds
-from extender._simulation.documents import read_objects
+from extender._simulation.documents import files_in, read_objects
 from extender._simulation.errors import Notes, SimulationError
-from extender._simulation.kinds import Kind, check_spelling, key_of, kind_of
+from extender._simulation.kinds import Kind, check_spelling, counting_kind, key_of, kind_of
 from extender._simulation.kubelet import NODE_LOCK
 
 RULES = "kube-extender.dev/v1", "SchedulingRule"
@@ -60,12 +60,13 @@ class Snapshot:
     def __init__(self) -> None:
         self.objects: dict[Kind, dict[str, bytes]] = {kind: {} for kind in kinds.COPIED}
         self.others: dict[tuple[str, str], dict[str, bytes]] = defaultdict(dict)  # by type and key
+        self.added_nodes: set[str] = set()
         self.notes = Notes()
 
     @classmethod
     def read(cls, paths: Iterable[Path]) -> Self:
         snapshot = cls()
-        for path in paths:
+        for path in files_in(paths):
             for manifest in read_objects(path, trim):
                 snapshot.add(manifest, str(path))
         if not snapshot.objects[kinds.NODE]:
@@ -87,7 +88,7 @@ class Snapshot:
             if kind in (kinds.NAMESPACE, kinds.NODE, kinds.POD):
                 check_names(*key.split("/"))
             if kind is kinds.NODE and not decode_node(data).allocatable:
-                raise ValueError("it has no status.allocatable; is the file cut off?")
+                raise ValueError("it has no status.allocatable")
             if kind is kinds.POD and not self._keeps_pod(data):
                 self.objects[kind].pop(key, None)
                 return
@@ -99,6 +100,16 @@ class Snapshot:
         elif replace or key not in self.objects[kind]:
             self.objects[kind][key] = data
 
+    def get(self, kind: Kind, key: str) -> Manifest | None:
+        data = self._of(kind).get(key)
+        return msgspec.json.decode(data, type=Manifest) if data else None
+
+    def all(self, *wanted: Kind) -> list[Manifest]:
+        return [msgspec.json.decode(data) for kind in wanted for data in self._of(kind).values()]
+
+    def _of(self, kind: Kind) -> dict[str, bytes]:
+        return self.objects.get(kind) or self.others.get((kind.api_version, kind.name), {})
+
     def take_rules(self) -> list[Manifest]:
         """The SchedulingRules, which join the policy and never enter the sandbox."""
         return [msgspec.json.decode(each) for each in self.others.pop(RULES, {}).values()]
@@ -106,7 +117,7 @@ class Snapshot:
     def _keeps_pod(self, data: bytes) -> bool:
         pod = decode_pod(data)
         if not pod.images:
-            raise ValueError("it has no containers; is the file cut off?")
+            raise ValueError("it has no containers")
         if pod.finished:
             self.notes.add("Finished pods", "left out, as they hold no room", pod.key)
         elif pod.terminating:
@@ -122,16 +133,27 @@ def trim(mapping: Manifest) -> Manifest:
     """Drop the bulk of a dump, from any mapping in it, while it is still being read."""
     if "managedFields" in mapping:
         del mapping["managedFields"]
-    elif "image" in mapping and "name" in mapping:
-        if "imageID" in mapping:
-            return {field: mapping[field] for field in _RESIZE_FIELDS if field in mapping}
-        if "terminationMessagePath" in mapping:  # a container, and not some custom resource's field
-            return without_runtime_fields(mapping)
+    elif "imageID" in mapping and "image" in mapping and "name" in mapping:
+        return {field: mapping[field] for field in _RESIZE_FIELDS if field in mapping}
+    # A workload's template stays whole, as any change to it replaces the pods.
+    elif isinstance(spec := mapping.get("spec"), dict) and _is_pod(mapping):
+        mapping["spec"] = without_runtime_fields(spec)
     return mapping
 
 
-def without_runtime_fields(container: Manifest) -> Manifest:
-    return {field: value for field, value in container.items() if field not in _RUNTIME_FIELDS}
+def _is_pod(mapping: Manifest) -> bool:
+    """The items of a PodList do not name their kind."""
+    return mapping["kind"] == "Pod" if "kind" in mapping else "status" in mapping
+
+
+def without_runtime_fields(spec: Manifest) -> Manifest:
+    def bare(container: Any) -> Any:
+        if not isinstance(container, dict):  # the API server will object
+            return container
+        return {field: value for field, value in container.items() if field not in _RUNTIME_FIELDS}
+
+    lists = "containers", "initContainers", "ephemeralContainers"
+    return spec | {f: list(map(bare, spec[f])) for f in lists if isinstance(spec.get(f), list)}
 
 
 def check_names(*names: str) -> None:
@@ -164,6 +186,8 @@ def _prepared(manifest: Manifest, kind: Kind | None) -> Manifest:
         metadata = new_identity() | metadata
     manifest = manifest | {"metadata": metadata}
     if kind is None:
+        if counting_kind(manifest["apiVersion"], manifest["kind"]):
+            metadata.setdefault("namespace", "default")
         return manifest
     annotations = metadata.get("annotations", {}).items()
     metadata["annotations"] = {k: v for k, v in annotations if k not in (LAST_APPLIED, NODE_LOCK)}

@@ -1,7 +1,7 @@
 """The workloads of --add and --fill, as `helm template` prints them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -10,15 +10,13 @@ import msgspec
 from extender._manifests import Manifest
 from extender._model.wire import Wire
 from extender._simulation import kinds
-from extender._simulation.documents import read_objects
+from extender._simulation.documents import files_in, read_objects
 from extender._simulation.errors import SimulationError
-from extender._simulation.kinds import check_spelling, kind_of
-from extender._simulation.snapshot import Snapshot, check_names, describe
+from extender._simulation.kinds import WORKLOADS, check_spelling, counting_kind, kind_of
+from extender._simulation.snapshot import Snapshot, check_names
+from extender._simulation.source import Source
 
 MAX_PODS = 150_000  # the most that Kubernetes supports in a cluster
-
-_APPS = dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"), "apps/v1")
-API_VERSIONS = {"Pod": "v1", "Job": "batch/v1", **_APPS}
 
 Origin = Literal["added", "displaced", "fill", "evicted", "waiting"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -29,25 +27,48 @@ class Workload(NamedTuple):
     namespace: str
     name: str
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
     def __str__(self) -> str:
-        return f"{self.kind.lower()} {self.namespace}/{self.name}"
+        return f"{self.kind.lower()} {self.key}"
 
 
 @dataclass(frozen=True)
 class Template:
     workload: Workload
-    source: Path
-    manifest: Manifest
-    pod: Manifest
+    source: Source
+    manifest: Manifest  # as it was written and, once applied, as the API server would store it
     replicas: int  # a DaemonSet's depend on the nodes
-    claims: list[Manifest]
+    live: Manifest | None = None  # the object that it was applied to
+
+    @property
+    def spec(self) -> Manifest:
+        spec: Manifest = self.manifest["spec"]
+        return spec
+
+    @property
+    def pod(self) -> Manifest:
+        return self.manifest if self.workload.kind == "Pod" else self.spec["template"]
+
+    @property
+    def ordinals(self) -> range:
+        """A StatefulSet's."""
+        start = self.spec.get("ordinals", {}).get("start", 0)
+        return range(start, start + self.replicas)
+
+
+@dataclass(frozen=True)
+class Release:
+    templates: list[Template] = field(default_factory=list)
+    others: list[Source] = field(default_factory=list)  # the objects that come with them
 
 
 class _Metadata(Wire):
     name: str | None = None
     generate_name: str | None = None
     namespace: str | None = None
-    uid: str | None = None
     labels: dict[str, str | None] | None = None
     annotations: dict[str, str | None] | None = None
 
@@ -71,36 +92,47 @@ class _Controller(Wire):
     metadata: _Metadata | None = None
 
 
-def read_workloads(paths: Sequence[Path], snapshot: Snapshot) -> list[Template]:
+def read_workloads(paths: Sequence[Path], snapshot: Snapshot, namespace: str = "") -> Release:
     """What comes with them, such as claims and priority classes, joins the snapshot."""
     templates: dict[Workload, Template] = {}
-    for path in paths:
-        for manifest in read_objects(path):
-            kind = kind_of(manifest)
-            if _is_workload(manifest, path):
-                if template := _template(manifest, path, snapshot):
-                    templates[template.workload] = template
-            elif kind and kind is not kinds.NODE:
-                # Applying a claim again does not take its volume away.
-                snapshot.add(manifest, str(path), replace=kind not in (kinds.CLAIM, kinds.VOLUME))
+    others = []
+    for path in files_in(paths):
+        if path.stem == "kustomization":
+            remedy = f"pipe in what kubectl kustomize {path.parent} prints"
+            raise SimulationError(f"{path}: it would change the manifests beside it; {remedy}")
+        for source in (Source(path, manifest) for manifest in read_objects(path)):
+            metadata = source.manifest.get("metadata")
+            if namespace and isinstance(metadata, dict) and not metadata.get("namespace"):
+                metadata["namespace"] = namespace  # dropped again from a kind that has none
+            if not _is_workload(source):
+                _join(source, snapshot)
+                others.append(source)
+                continue
+            template, hooks = template_of(source), _hooks(source.manifest)
+            if hooks and not any(hook.endswith(("install", "upgrade")) for hook in hooks):
+                effect = "left out, as installing does not run them"
+                snapshot.notes.add("Helm's test and removal hooks", effect, str(template.workload))
             else:
-                effect = "left out; pods that they would create are not counted"
-                snapshot.notes.add("Other kinds among the workloads", effect, manifest["kind"])
-    if paths and not templates:
+                templates[template.workload] = template
+    if paths and not templates and not any(kind_of(each.manifest) is kinds.NODE for each in others):
         names = ", ".join(map(str, paths))
-        raise SimulationError(f"{names}: there is no workload ({', '.join(API_VERSIONS)})")
-    if sum(template.replicas for template in templates.values()) > MAX_PODS:
-        raise SimulationError(f"the workloads have more than {MAX_PODS:,} pods")
-    return list(templates.values())
+        raise SimulationError(f"{names}: there is no workload ({', '.join(WORKLOADS)}) or Node")
+    check_size(list(templates.values()))
+    return Release(list(templates.values()), others)
 
 
-def read_filler(path: Path, snapshot: Snapshot) -> Template:
-    templates = read_workloads([path], snapshot)
-    if len(templates) != 1:
-        raise SimulationError(f"{path}: --fill takes one workload, and it has {len(templates)}")
-    if templates[0].workload.kind == "DaemonSet":
+def read_filler(path: Path, snapshot: Snapshot, namespace: str = "") -> Release:
+    release = read_workloads([path], snapshot, namespace)
+    if (count := len(release.templates)) != 1:
+        raise SimulationError(f"{path}: --fill takes one workload, and it has {count}")
+    if release.templates[0].workload.kind == "DaemonSet":
         raise SimulationError(f"{path}: a DaemonSet has one pod for each node; give it to --add")
-    return templates[0]
+    return release
+
+
+def check_size(templates: Sequence[Template]) -> None:
+    if sum(template.replicas for template in templates) > MAX_PODS:
+        raise SimulationError(f"the workloads have more than {MAX_PODS:,} pods")
 
 
 def workload_of(pod: Manifest) -> Workload:
@@ -119,57 +151,73 @@ def controller_of(pod: Manifest) -> Manifest | None:
     return next((owner for owner in owners if owner.get("controller")), None)
 
 
-def _is_workload(manifest: Manifest, path: Path) -> bool:
-    if "." in manifest["apiVersion"]:  # another project's, such as Volcano's Job
-        return False
+def template_of(source: Source) -> Template:
+    manifest, kind = source.manifest, source.manifest["kind"]
+    source.check_quantities()
     try:
-        check_spelling(manifest, API_VERSIONS)
-        if (expected := API_VERSIONS.get(manifest["kind"])) not in (None, manifest["apiVersion"]):
-            raise ValueError(f"its apiVersion must be {expected}")
-    except ValueError as error:
-        raise SimulationError(f"{path}: {describe(manifest)}: {error}") from error
-    return expected is not None
-
-
-def _template(manifest: Manifest, path: Path, snapshot: Snapshot) -> Template | None:
-    kind = manifest["kind"]
-    try:
-        if kind == "Pod":
-            pod = msgspec.convert(manifest, _Pod)
-            metadata, spec = pod.metadata, _Spec(pod)
-        else:
-            controller = msgspec.convert(manifest, _Controller)
-            metadata, spec = controller.metadata, controller.spec
+        shape: type[_Pod | _Controller] = _Pod if kind == "Pod" else _Controller
+        metadata = msgspec.convert(manifest, shape).metadata
         if not metadata or not (name := metadata.name or metadata.generate_name):
             raise ValueError("it has no metadata.name")
         workload = Workload(kind, metadata.namespace or "default", name.rstrip("-"))
         check_names(workload.namespace, workload.name)
     except ValueError as error:
-        raise SimulationError(f"{path}: {describe(manifest)}: {error}") from error
-    hooks = ((metadata.annotations or {}).get("helm.sh/hook") or "").split(",")
-    if hooks != [""] and not any(hook.strip().endswith(("install", "upgrade")) for hook in hooks):
-        effect = "left out, as installing does not run them"
-        snapshot.notes.add("Helm's test and removal hooks", effect, str(workload))
-        return None
-    if metadata.uid and kind == "Pod":  # printed from a cluster, with the node it was given there
-        spec.template.spec = {k: v for k, v in spec.template.spec.items() if k != "nodeName"}
-    claims = [_manifest(claim) for claim in spec.volume_claim_templates or ()]
-    return Template(
-        workload, path, manifest, _manifest(spec.template), _replicas(kind, spec), claims
-    )
+        raise source.error(str(error), str(error).partition("`$.")[2].rstrip("`")) from error
+    return Template(workload, source, manifest, replicas_of(manifest))
 
 
-def _manifest(template: _Pod) -> Manifest:
-    metadata = template.metadata or _Metadata()
-    labels, annotations = metadata.labels or {}, metadata.annotations or {}
-    kept = {"name": metadata.name or "", "labels": labels, "annotations": annotations}
-    return {"metadata": kept, "spec": template.spec}
+def replicas_of(manifest: Manifest, succeeded: int = 0) -> int:
+    """The pods that its controller keeps at once."""
+    spec = {field: value for field, value in manifest["spec"].items() if value is not None}
+    if manifest["kind"] == "Pod":
+        return 1
+    if manifest["kind"] != "Job":
+        return int(spec.get("replicas", 1))
+    at_once = 0 if spec.get("suspend") else spec.get("parallelism", 1)
+    return max(0, int(min(at_once, spec.get("completions", at_once) - succeeded)))
 
 
-def _replicas(kind: str, spec: _Spec) -> int:
-    if kind != "Job":
-        return 1 if spec.replicas is None else spec.replicas
-    at_once = 1 if spec.parallelism is None else spec.parallelism
-    if spec.suspend:
-        return 0
-    return at_once if spec.completions is None else min(at_once, spec.completions)
+def is_hook(manifest: Manifest) -> bool:
+    """Helm deletes a hook's last object before it creates the next."""
+    return bool(_hooks(manifest))
+
+
+def _hooks(manifest: Manifest) -> list[str]:
+    annotations = manifest["metadata"].get("annotations") or {}
+    return (annotations.get("helm.sh/hook") or "").replace(",", " ").split()
+
+
+def _is_workload(source: Source) -> bool:
+    manifest = source.manifest
+    if "." in manifest["apiVersion"]:  # another project's, such as Volcano's Job
+        return False
+    try:
+        check_spelling(manifest, WORKLOADS)
+    except ValueError as error:
+        raise source.error(str(error), "kind") from error
+    if (kind := WORKLOADS.get(manifest["kind"])) and kind.api_version != manifest["apiVersion"]:
+        raise source.error(f"its apiVersion must be {kind.api_version}", "apiVersion")
+    return kind is not None
+
+
+def _join(source: Source, snapshot: Snapshot) -> None:
+    manifest, kind = source.manifest, kind_of(source.manifest)
+    if not (kind or counting_kind(manifest["apiVersion"], manifest["kind"])):
+        effect = "left out; pods that they would create are not counted"
+        snapshot.notes.add("Other kinds among the workloads", effect, manifest["kind"])
+        return
+    source.check_quantities()
+    if kind and kind in (kinds.NODE, kinds.NAMESPACE) and source.name:
+        if live := snapshot.get(kind, source.name):
+            manifest = _overlaid(live, manifest)  # others have labelled it, and reported its status
+        elif kind is kinds.NODE:
+            snapshot.added_nodes.add(source.name)
+    # Applying a claim again does not take its volume away.
+    snapshot.add(manifest, source.place(), replace=kind not in (kinds.CLAIM, kinds.VOLUME))
+
+
+def _overlaid(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    merged = old | {key: _overlaid(old.get(key), value) for key, value in new.items()}
+    return {key: value for key, value in merged.items() if value is not None}

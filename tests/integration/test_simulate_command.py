@@ -127,7 +127,7 @@ def test_a_dump_is_taken_as_it_is_and_a_throttle_only_delays(ask):
         pod("gated", schedulingGates=[{"name": "example.com/queue"}]),
         manifest("v1", "Service", "db"),
     ]
-    add[1]["spec"]["replica"] = 3
+    add[1]["spec"]["template"]["spec"]["fromTheFuture"] = {"a": 1}
     flags = "--without-nodes", f"{ZONE} in (lost)", "--rule-objects"
     answer = ask(FIT, cluster, *flags, add=add, fill=pod("more", node="b", **whole))
 
@@ -156,7 +156,7 @@ def test_a_dump_is_taken_as_it_is_and_a_throttle_only_delays(ask):
         "Pods on nodes that are not in the copy": ["default/orphan"],
         "Pods that were not Ready": ["default/starting"],
         "DaemonSet and static pods": ["default/agent"],
-        "Unknown fields": ["Pod.spec.fromTheFuture", "StatefulSet.spec.replica"],
+        "Unknown fields": ["Pod.spec.fromTheFuture"],
         "Missing namespaces": ["team"],
         "Other schedulers": ["volcano"],
         "Claims whose storage is missing": ["team/absent"],
@@ -363,7 +363,7 @@ def test_a_live_cluster_is_only_listed(sandbox, api, tmp_path):
         (
             pod("fine", node="a"),
             pod("new", requests={"cpu": "-1"}),
-            "add.yaml: pod default/new: spec.",
+            "add.yaml, line 15: Pod default/new: spec.",
         ),
     ],
     ids=["dump", "workload"],

@@ -21,13 +21,15 @@ def workload(kind, name, replicas=1, *, labels=None, claim_class=None, **options
     if kind == "Job":
         template["spec"]["restartPolicy"] = "Never"
         spec = {"template": template, "parallelism": replicas, "completions": replicas + 5}
+    elif kind == "ReplicationController":
+        spec["selector"] = {"app": name}
     elif kind == "DaemonSet":
         del spec["replicas"]
     elif kind == "StatefulSet":
         spec |= {"serviceName": name, "podManagementPolicy": "Parallel"}
         if claim_class:
             spec["volumeClaimTemplates"] = [claim("data", claim_class)]
-    api_version = "batch/v1" if kind == "Job" else "apps/v1"
+    api_version = {"Job": "batch/v1", "ReplicationController": "v1"}.get(kind, "apps/v1")
     return manifest(api_version, kind, name, spec=spec)
 
 

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import msgspec
 import pytest
 import yaml
 
@@ -13,7 +12,7 @@ from extender._framework.policy import parse_policy
 from extender._plan.scheduling_rule import policy_of
 from extender._simulation import documents, kinds
 from extender._simulation.budgets import budget_status
-from extender._simulation.daemons import daemon_specs
+from extender._simulation.daemons import daemon_nodes
 from extender._simulation.errors import SimulationError
 from extender._simulation.plugin_data import resources_read
 from extender._simulation.reasons import Reason, reasons_in
@@ -46,6 +45,10 @@ FORMS = {
     "documents": "---\n# Source: chart/a.yaml\n---\n" + yaml.safe_dump_all(ITEMS) + "---\n",
     "appended yaml": "".join(map(yaml.safe_dump, PARTS)),
     "appended json": "\n".join(map(json.dumps, PARTS)),
+    "cluster-info dump": json.dumps(typed_list(ITEMS[0])).encode()
+    + b'\n==== START logs for container c of pod a/b ====\n{"level": \xff\x00'
+    + b"==== END logs for container c of pod a/b ====\n"
+    + json.dumps(typed_list(ITEMS[1])).encode(),
     "array": json.dumps(ITEMS),
     "typed lists": "".join(json.dumps(typed_list(item)) for item in ITEMS),
     "windows": YAML.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -87,15 +90,17 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     ("content", "cause"),
     [
         ("", "it is empty"),
-        (YAML[:-40], "cut off"),
-        (JSON[:-40], "cut off"),
+        (YAML[:-40], "line 42: it is not valid YAML"),
+        (YAML.removesuffix("kind: List\n"), "cut off"),
+        (JSON[:-40], "not valid JSON"),
+        (JSON + "\n==== START logs for container c of pod a/b ====\n", "cut off"),
         ("NAME   STATUS\na   Ready\n", "print it with -o yaml"),
         ("replicaCount: 3\n", "no kind or apiVersion"),
-        (b"\x1f\x8b\x08\x00\xff\xfe", "is it compressed"),
+        (b"\x1f\x8b\x08\x00\xff\xfe", "it is not text"),
         ("[" * 101 + "]" * 101, "nested more than 100"),
         ('{"a":' * 100_000, "nested more than 100"),
         (BOMB, "aliases expand"),
-        ("a: {{ .Values.name }}", "Helm template"),
+        ("a: {{ .Values.name }}", "line 1: a key is not text"),
         (yaml.safe_dump(ITEMS[1]), "has no nodes"),
         (yaml.safe_dump(node("a", cpu="plenty")), "Node a: 'plenty' is not a quantity"),
         (yaml.safe_dump(node("Worker")), "'Worker' is no name"),
@@ -119,7 +124,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 
 def test_a_dash_is_standard_input(tmp_path):
     policy = save_policy(tmp_path / "policy.yaml", [])
-    assert "cut off" in error_of("simulate", policy, "--snapshot", "-", stdin=YAML[:-40])
+    assert "line 42" in error_of("simulate", policy, "--snapshot", "-", stdin=YAML[:-40])
 
 
 @pytest.mark.parametrize("missing", ["rich", "cryptography"])
@@ -150,7 +155,7 @@ def test_workloads_have_the_pods_that_their_controllers_would_start(tmp_path):
     del unscaled["spec"]["replicas"]
     hook["metadata"]["annotations"] = {"helm.sh/hook": "test"}
     path = save(tmp_path / "add", [*jobs, unscaled, hook, claim("data", "fast")])
-    templates = read_workloads([path], snapshot := Snapshot())
+    templates = read_workloads([path], snapshot := Snapshot()).templates
     replicas = {template.workload.name: template.replicas for template in templates}
     assert replicas == {"job": 4, "short": 2, "suspended": 0, "unscaled": 1}
     assert list(snapshot.objects[kinds.CLAIM]) == ["default/data"]
@@ -186,8 +191,7 @@ def test_a_daemon_goes_to_cordoned_nodes_but_not_past_other_taints():
         return node(name, taints=[{"key": key, "effect": "NoSchedule"}])
 
     nodes = [node("a"), tainted("b", "node.kubernetes.io/unschedulable"), tainted("c", "gpu")]
-    text = msgspec.json.encode(list(daemon_specs({}, nodes))).decode()
-    assert [name for name in "abc" if f'["{name}"]' in text] == ["a", "b"]
+    assert daemon_nodes({}, nodes) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
