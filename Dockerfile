@@ -1,3 +1,4 @@
+# Any other base needs pip and, for the static pod, openssl.
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build
@@ -15,6 +16,8 @@ RUN pip --python /opt/extender install --no-cache-dir --no-deps . \
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/extender /opt/extender
 ENV PATH=/opt/extender/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+# glibc then returns large buffers when they are freed, so resident memory follows what is in use.
+ENV MALLOC_MMAP_THRESHOLD_=131072
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["extender"]

@@ -10,6 +10,9 @@ PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 IMAGE_ARCHIVE := type=oci,dest=dist/kube-extender-$(VERSION)-image.tar
 
+# Memory and speed are measured with the allocator set as in the image.
+soak bench: export MALLOC_MMAP_THRESHOLD_ := $(shell sed -n 's/^ENV MALLOC_MMAP_THRESHOLD_=//p' Dockerfile)
+
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 
@@ -44,13 +47,15 @@ test-newest: $(VENV)/.sandbox ## Run the unit tests on conda-forge's newest Pyth
 	python=$$($(BIN)/python .ci/conda-forge python)/python; $$python --version && \
 		$(MAKE) coverage PYTHON=$$python VENV=$(VENV)/newest
 
+.PHONY: test-lowest
+test-lowest: $(VENV)/.sandbox ## Run a cross-section of the tests on the lowest versions that pyproject.toml allows
+	PYTHON=$(BIN)/python .ci/lowest $(VENV)/lowest $(ARGS)
+
 .PHONY: coverage
 coverage: $(VENV)/.test ## Report how many of the engine's branches the unit tests take
 	$(PYTEST) tests/unit --cov --cov-report=term $(ARGS)
 
 .PHONY: soak
-# glibc then returns large buffers when they are freed, so resident memory follows what is in use.
-soak: export MALLOC_MMAP_THRESHOLD_ = 131072
 soak: $(VENV)/.dev ## Churn under faults and check the history (SEED=1 FAULTS=200 BINDS=10000)
 	$(BIN)/python -m tests.soak $(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) \
 		$(if $(BINDS),--binds $(BINDS)) $(if $(ONLY),--only $(ONLY)) \

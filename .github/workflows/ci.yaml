@@ -27,7 +27,7 @@ jobs:
     - run: make test-manifests
     - run: make release IMAGE=registry.example/kube-extender
 
-  newest-python:
+  newest-python-and-lowest-dependencies:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
@@ -36,6 +36,7 @@ jobs:
       with:
         python-version: "3.11"
     - run: make test-newest
+    - run: make test-lowest
 
   test:
     runs-on: ubuntu-24.04
