@@ -1,5 +1,6 @@
 """`extender scheduler-config`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -7,6 +8,8 @@ import yaml
 
 from extender._cli.options import FILE, http_url, plugin_option
 from extender._server import scheduler_config as config
+
+_KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
 
 
 @click.command(
@@ -33,6 +36,15 @@ from extender._server import scheduler_config as config
     default=config.DEFAULT_NAME,
     help="The schedulerName to serve. Give default-scheduler to configure the cluster's own.",
 )
+@click.option(
+    "--kubeconfig",
+    metavar="PATH",
+    help="kube-scheduler's kubeconfig. Default: its pod's service account, but for"
+    f" default-scheduler, $KUBECONFIG or else {_KUBEADM_KUBECONFIG}.",
+)
+@click.option("--client-certificate", metavar="PATH", help="kube-scheduler's, for mutual TLS.")
+@click.option("--client-key", metavar="PATH", help="Its key.")
+@click.option("--certificate-authority", metavar="PATH", help="Who signed the extender's own.")
 @click.option("--policy", type=FILE, help="Add what kube-scheduler must ignore for this policy.")
 @plugin_option
 def scheduler_config(
@@ -40,10 +52,25 @@ def scheduler_config(
     skip_scores: bool,
     url: str,
     scheduler_name: str,
+    kubeconfig: str | None,
+    client_certificate: str | None,
+    client_key: str | None,
+    certificate_authority: str | None,
     policy: Path | None,
     plugins: tuple[str, ...],
 ) -> None:
-    """Print a KubeSchedulerConfiguration that fits this extender."""
+    """Print a KubeSchedulerConfiguration that fits this extender.
+
+    Each PATH is written as it is given, for kube-scheduler to open.
+    """
+    tls_files = [each for each in (client_certificate, client_key, certificate_authority) if each]
+    if tls_files and not (len(tls_files) == 3 and url.startswith("https:")):
+        raise click.UsageError(
+            "mutual TLS needs an https --url, and all of --client-certificate, --client-key"
+            " and --certificate-authority"
+        )
+    if not kubeconfig and scheduler_name == "default-scheduler":
+        kubeconfig = _static_pods_kubeconfig()
     unadvertised: set[str] = set()
     if policy is not None:
         from extender._cli.loading import policy_from, registry_with
@@ -56,5 +83,15 @@ def scheduler_config(
         scheduler_name=scheduler_name,
         unadvertised=unadvertised,
         skip_scores=skip_scores,
+        kubeconfig=kubeconfig,
+        tls=config.ClientTls(*tls_files) if tls_files else None,
     )
     click.echo(yaml.safe_dump(configuration, sort_keys=False), nl=False)
+
+
+def _static_pods_kubeconfig() -> str:
+    """The cluster's own scheduler has no service account to fall back on."""
+    files = [each for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    if len(set(files)) > 1:
+        raise click.UsageError("KUBECONFIG names several files; give --kubeconfig with one")
+    return files[0] if files else _KUBEADM_KUBECONFIG

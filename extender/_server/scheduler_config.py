@@ -1,11 +1,19 @@
 """The KubeSchedulerConfiguration that fits this extender."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 DEFAULT_URL = "http://127.0.0.1:8888"
 DEFAULT_WEIGHT = 5
 DEFAULT_NAME = "extender-scheduler"
+
+
+class ClientTls(NamedTuple):
+    """Paths, as kube-scheduler sees them."""
+
+    certificate: str
+    key: str
+    authority: str
 
 
 def scheduler_config(
@@ -15,15 +23,24 @@ def scheduler_config(
     scheduler_name: str = DEFAULT_NAME,
     unadvertised: Collection[str] = (),
     skip_scores: bool = False,
+    kubeconfig: str | None = None,
+    tls: ClientTls | None = None,
 ) -> dict[str, Any]:
     """`unadvertised` are resources that pods request from a plugin, and that no node lists."""
     profile: dict[str, Any] = {"schedulerName": scheduler_name}
     if unadvertised:  # not managedResources, which would hide all other pods from the extender
         args = {"ignoredResources": sorted(unadvertised)}
         profile["pluginConfig"] = [{"name": "NodeResourcesFit", "args": args}]
+    # With --config, kube-scheduler ignores its own --kubeconfig flag.
+    connection = {"clientConnection": {"kubeconfig": kubeconfig}} if kubeconfig else {}
+    transport: dict[str, Any] = {}
+    if tls:
+        files = {"certFile": tls.certificate, "keyFile": tls.key, "caFile": tls.authority}
+        transport = {"enableHTTPS": True, "tlsConfig": files}
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
+        **connection,
         # Under the default Lease name, a second scheduler would compete with the cluster's own.
         "leaderElection": {
             "leaderElect": True,
@@ -39,6 +56,7 @@ def scheduler_config(
         "extenders": [
             {
                 "urlPrefix": url,
+                **transport,
                 "filterVerb": "filter",
                 "prioritizeVerb": "" if skip_scores else "prioritize",
                 "bindVerb": "bind",
