@@ -60,6 +60,11 @@ class Release:
         helm("uninstall", NAME, "-n", self.namespace, "--ignore-not-found")
         wait(lambda: not self.pods(), "the replicas to stop")
 
+    def leftovers(self):
+        kinds = "configmaps,leases,jobs,serviceaccounts"
+        names = kubectl("get", kinds, "-n", self.namespace, "--output=name").split()
+        return [name for name in names if NAME in name]
+
     def pods(self):
         return get("pods", "-n", self.namespace)["items"]
 

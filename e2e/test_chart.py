@@ -1,8 +1,10 @@
 """What the chart exposes and may do, and how pods get onto its scheduler and off again."""
 
+import json
+
 import pytest
 
-from e2e.tools import CommandError, kubectl, wait
+from e2e.tools import CommandError, get, kubectl, wait
 from e2e.workloads import name_of
 
 REQUEST = """
@@ -43,6 +45,23 @@ def test_service_account_may_write_the_plan_but_not_the_policy(release):
     for request in ("update configmaps/kube-extender-policy", "list configmaps", "get secrets"):
         with pytest.raises(CommandError, match=r"(?m)^no\b"):
             can(*request.split())
+
+
+def test_gpu_pod_is_routed_and_counted_and_cannot_skip_the_scheduler(release, workloads):
+    def admitted(**options):
+        pod = workloads.pod("shared", schedulerName="default-scheduler", **options)
+        pod["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpumem": 3000}}
+        flags = "--dry-run=server", "--output=json", "--filename=-"
+        return json.loads(kubectl("create", *flags, stdin=json.dumps(pod)))["spec"]
+
+    spec = admitted()
+    assert spec["schedulerName"] == "extender-scheduler"
+    assert spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    with pytest.raises(CommandError, match="use a nodeSelector"):
+        admitted(nodeName="any")
+    # The controller manager checks each expression against the types of a pod.
+    for policy in get("validatingadmissionpolicies")["items"]:
+        assert policy["status"]["typeChecking"] == {}
 
 
 def test_labelled_namespace_is_routed_and_backing_out_strands_no_pod(release, workloads):

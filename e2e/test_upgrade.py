@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from e2e.release import NAME, Release, forbidden_requests
+from e2e.release import CHART, NAME, Release, forbidden_requests
 from e2e.tools import ARTIFACTS, get, kubectl, new_namespace, wait
 from e2e.workloads import name_of, node_of
 
@@ -39,7 +39,7 @@ def released(tmp_path):
 
 def test_upgrade_from_the_last_release_keeps_scheduling_and_the_cap(released, image, workloads):
     old = released.replicas()
-    assert "--rule-objects" not in old[0].exec("extender", "serve", "--help")
+    assert "--peer-selector" not in old[0].exec("extender", "serve", "--help")
     plan = ("configmap", f"{NAME}-policy-plan", "-n", released.namespace)
     stored = get(*plan)["data"]
     workloads.deploy(8, terminationGracePeriodSeconds=0)
@@ -56,6 +56,8 @@ def test_upgrade_from_the_last_release_keeps_scheduling_and_the_cap(released, im
         kubectl("delete", "pods", *leaving, "-n", workloads.namespace)
 
     free_two_slots_for_six_rivals()
+    # The steps of CHANGELOG.md.
+    kubectl("apply", "--filename", CHART / "crds")
     released.upgrade(f"--set=image.repository={image[0]},image.tag={image[1]}")
     wait(
         lambda: free_two_slots_for_six_rivals() or set(old).isdisjoint(released.replicas()),
@@ -65,9 +67,12 @@ def test_upgrade_from_the_last_release_keeps_scheduling_and_the_cap(released, im
     free_two_slots_for_six_rivals()
 
     assert workloads.settle(running=4, refused=4, by="two-per-node") == [2, 2]
-    assert "--rule-objects" in released.exec("extender", "serve", "--help")
+    assert "--peer-selector" in released.exec("extender", "serve", "--help")
     assert get(*plan)["data"] == stored
-    assert get("flowschema", f"{NAME}-leases")["spec"]["matchingPrecedence"]
+    assert {pod["spec"]["priorityClassName"] for pod in released.pods()} == {NAME}
     logs = "".join(replica.all_logs() for replica in released.replicas())
     assert f'"Bound pod" pod="{workloads.namespace}/' in logs
     assert forbidden_requests(logs) == []
+
+    released.uninstall()
+    assert released.leftovers() == []

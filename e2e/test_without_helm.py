@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from e2e.release import Release, Replica, forbidden_requests
-from e2e.tools import ROOT, get, is_ready, kubectl, on_node, wait
+from e2e.tools import ROOT, CommandError, get, is_ready, kubectl, on_node, wait
 
 STATIC = ROOT / "manifests/default-scheduler"
 
@@ -89,3 +89,9 @@ def test_default_scheduler_enforces_the_policy(static_pod, workloads):
     assert workloads.settle(running=4, refused=1, by="two-per-node") == [2, 2]
     assert f'"Bound pod" pod="{workloads.namespace}/' in static_pod.logs("-c", "extender")
     assert forbidden_requests(static_pod.all_logs()) == []
+
+    inside = "exec", static_pod.name, "-n", "kube-system", "-c", "extender", "--"
+    assert "two-per-node" in kubectl(*inside, "extender", "status")
+    without_certificate = "env", "-u", "EXTENDER_CLIENT_CERTIFICATE", "-u", "EXTENDER_CLIENT_KEY"
+    with pytest.raises(CommandError, match="give a --client-certificate"):
+        kubectl(*inside, *without_certificate, "extender", "status")

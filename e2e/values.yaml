@@ -6,7 +6,7 @@ rbac:
     verbs: [list, watch]
 ruleObjects:
   enabled: true
-preempt:
+gpuShare:
   enabled: true
 namespaceRouting:
   enabled: true

@@ -293,6 +293,7 @@ spec:
         - --health-listen=:8081
         - --policy-configmap=kube-extender/kube-extender-policy
         - --binder-lease=kube-extender/kube-extender-binder
+        - --peer-selector=app.kubernetes.io/name=kube-extender,app.kubernetes.io/instance=kube-extender
         - --placeholder-namespace=kube-extender
         - --placeholder-form=cluster-autoscaler
         ports:
@@ -337,7 +338,7 @@ spec:
           timeoutSeconds: 5
         livenessProbe:
           # This asks the extender. It fails when this kube-scheduler leads while the gate stays
-          # closed, and the restart hands the leadership to a peer.
+          # closed and a peer is ready. The restart hands the leadership to that peer.
           httpGet: {path: /readyz/leadership, port: 8081}
           initialDelaySeconds: 20
           periodSeconds: 5
@@ -399,4 +400,9 @@ spec:
     - apiGroups: [coordination.k8s.io]
       resources: [leases]
       verbs: [get, create, update]
+      namespaces: ["kube-extender"]
+    # A leader whose gate is closed looks for a ready peer before it gives way.
+    - apiGroups: [""]
+      resources: [pods]
+      verbs: [list]
       namespaces: ["kube-extender"]

@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../policy.schema.json
 # Sends pods to the nodes that are least busy by measurement, and none to a node that is overloaded.
-# It reads metrics-server, for which the chart needs
-#   rbac.extraRules: [{apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}]
+# It reads metrics-server.
 apiVersion: kube-extender/v1
 kind: SchedulingPolicy
 rules:

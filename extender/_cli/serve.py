@@ -73,6 +73,12 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     help="Bind without a Lease. A restart or a second replica can then break a cap.",
 )
 @click.option(
+    "--peer-selector",
+    metavar="LABELS",
+    help="Selects the replicas' pods, in the Lease's namespace."
+    " /readyz/leadership then fails only if one of them is ready to take over.",
+)
+@click.option(
     "--placeholder-namespace",
     metavar="NAMESPACE",
     help="Where rules with scaleUp create placeholder pods. Default: the extender's own namespace.",
@@ -107,6 +113,7 @@ def serve(
     plan_check_interval: float,
     binder_lease: tuple[str, str] | None,
     no_binder_lease: bool,
+    peer_selector: str | None,
     placeholder_namespace: str | None,
     placeholder_form: str,
     no_scale_down_protection: bool,
@@ -165,6 +172,6 @@ def serve(
     try:
         tls = mutual_tls(*tls_files) if tls_files else None
         health = Address(*health_listen) if health_listen else None
-        uvloop.run(server.serve(settings, kubeconfig, Address(*listen), health, tls))
+        uvloop.run(server.serve(settings, kubeconfig, Address(*listen), health, tls, peer_selector))
     except (CredentialsError, ListenError) as error:
         raise click.ClickException(str(error)) from error

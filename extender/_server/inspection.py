@@ -7,6 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from extender._app import Extender
 from extender._kube.errors import ApiError
 from extender._scheduling.gate import Check
+from extender._server import peers
 from extender._server.explanation import candidate, explanation
 from extender._server.routes import failure, reply
 from extender._server.status import status
@@ -15,8 +16,8 @@ _TAKEOVER_SECONDS = 90  # longer than a Lease, a slow webhook and a full list ta
 
 
 class InspectionRoutes:
-    def __init__(self, extender: Extender) -> None:
-        self._extender = extender
+    def __init__(self, extender: Extender, peer_selector: str | None) -> None:
+        self._extender, self._peer_selector = extender, peer_selector
 
     def health_routes(self) -> list[web.RouteDef]:
         """Those that are safe to offer to the cluster's network."""
@@ -60,6 +61,11 @@ class InspectionRoutes:
             cause = permit.error or f"still waiting for {permit.not_ready_reason()}"
         else:
             return web.Response(text="ok")
+        # Restarts in vain would add up to five minutes of the kubelet's back-off to the outage.
+        client, selector = extender.client, self._peer_selector
+        namespace = permit.name.partition("/")[0] if permit.name else client.namespace
+        if selector and await peers.none_is_ready(client, namespace, selector):
+            return web.Response(text=f"ok, as no peer is ready either: {cause}")
         return web.Response(text=f"kube-scheduler should give way: {cause}", status=503)
 
     async def metrics(self, request: web.Request) -> web.Response:

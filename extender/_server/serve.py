@@ -22,6 +22,7 @@ async def serve(
     listen: Address,
     health_listen: Address | None,
     tls: ssl.SSLContext | None,
+    peer_selector: str | None,
 ) -> None:
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
@@ -29,7 +30,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         extender = Extender(await stack.enter_async_context(connect(kubeconfig)), settings)
         REGISTRY.register(Gauges(extender))
-        inspection = InspectionRoutes(extender)
+        inspection = InspectionRoutes(extender, peer_selector)
         routes = VerbRoutes(extender.scheduler).routes() + inspection.routes()
         await stack.enter_async_context(listening("verbs", listen, routes, tls))
         if health_listen is not None:

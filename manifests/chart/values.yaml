@@ -55,6 +55,7 @@ gpuShare:
   resourceMemoryName: nvidia.com/gpumem
   resourceMemoryPercentageName: nvidia.com/gpumem-percentage
   resourceCoreName: nvidia.com/gpucores
+  resourcePriorityName: nvidia.com/priority
 
 # Plugin files by module name: --set-file plugins.scratch=scratch.py. A change rolls the pods.
 plugins: {}

@@ -9,7 +9,12 @@ podInitialBackoffSeconds: 5
 profiles:
 - schedulerName: default-scheduler
 extenders:
-- urlPrefix: http://127.0.0.1:8888
+- urlPrefix: https://127.0.0.1:8888
+  enableHTTPS: true
+  tlsConfig:
+    certFile: /run/kube-extender/tls.crt
+    keyFile: /run/kube-extender/tls.key
+    caFile: /run/kube-extender/tls.crt
   filterVerb: filter
   prioritizeVerb: prioritize
   bindVerb: bind

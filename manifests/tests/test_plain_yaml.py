@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender._server.scheduler_config import scheduler_config
+from tests.support.commands import output_of
 
 MANIFESTS = Path(__file__).parent.parent
 
@@ -27,6 +27,7 @@ def test_every_manifest_names_the_version_of_the_package():
     tags = {
         chart["appVersion"],
         kustomization["images"][0]["newTag"],
+        patch["spec"]["initContainers"][0]["image"].split(":")[1],
         patch["spec"]["containers"][1]["image"].split(":")[1],
     }
     assert tags == {version("kube-extender")}
@@ -34,8 +35,14 @@ def test_every_manifest_names_the_version_of_the_package():
 
 def test_default_scheduler_configuration_is_what_the_extender_prints():
     [config] = load("default-scheduler/scheduler-config.yaml")
-    expected = scheduler_config(scheduler_name="default-scheduler")
-    del expected["leaderElection"], config["clientConnection"]
+    printed = output_of(
+        *("scheduler-config", "--scheduler-name=default-scheduler", "--url=https://127.0.0.1:8888"),
+        "--client-certificate=/run/kube-extender/tls.crt",
+        "--client-key=/run/kube-extender/tls.key",
+        "--certificate-authority=/run/kube-extender/tls.crt",
+    )
+    expected = yaml.safe_load(printed)
+    del expected["leaderElection"]
     assert config == expected
 
 

@@ -83,14 +83,14 @@ matches a pattern, one to a line.
 {{- if or .Values.gpuShare.enabled (regexMatch "(?m)^[\"']?GPUShare$" $plugins) }}true{{ end -}}
 {{- end }}
 
-{{/* As JSON: the resource that counts a container's cards, and those that ask for a part of each. */}}
+{{/* As JSON: the resource that counts cards, those that ask for a part of each, and those that no node lists. */}}
 {{- define "kube-extender.gpuResources" -}}
 {{- $names := list -}}
-{{- range $field := list "resourceCountName" "resourceMemoryName" "resourceMemoryPercentageName" "resourceCoreName" -}}
+{{- range $field := list "resourceCountName" "resourceMemoryName" "resourceMemoryPercentageName" "resourceCoreName" "resourcePriorityName" -}}
 {{- $inPolicy := include "kube-extender.policyValues" (dict "root" $ "field" $field) | regexFind "[\\w./-]+" -}}
 {{- $names = append $names ($inPolicy | default (get $.Values.gpuShare $field)) -}}
 {{- end -}}
-{{- toJson (dict "count" (first $names) "fractions" (rest $names)) -}}
+{{- toJson (dict "count" (first $names) "fractions" (slice $names 1 4) "unadvertised" (rest $names)) -}}
 {{- end }}
 
 {{/* In CEL. An extended resource always has a limit, and charts often write a limit of 0. */}}
@@ -130,8 +130,8 @@ v1beta1
 {{- range $profile.pluginConfig -}}
 {{- if eq .name "NodeResourcesFit" }}{{ $args = .args | default dict }}{{ else }}{{ $others = append $others . }}{{ end -}}
 {{- end -}}
-{{- $fractions := append (include "kube-extender.gpuResources" . | fromJson).fractions "nvidia.com/priority" | sortAlpha -}}
-{{- $_ := set $args "ignoredResources" (concat ($args.ignoredResources | default list) $fractions | uniq) -}}
+{{- $unadvertised := (include "kube-extender.gpuResources" . | fromJson).unadvertised | sortAlpha -}}
+{{- $_ := set $args "ignoredResources" (concat ($args.ignoredResources | default list) $unadvertised | uniq) -}}
 {{- $_ = set $profile "pluginConfig" (append $others (dict "name" "NodeResourcesFit" "args" $args)) -}}
 {{- end -}}
 {{- toYaml (list $profile) -}}

@@ -53,6 +53,7 @@ spec:
         - --health-listen=:8081
         - --policy-configmap={{ .Release.Namespace }}/{{ $name }}-policy
         - --binder-lease={{ .Release.Namespace }}/{{ $name }}-binder
+        - --peer-selector=app.kubernetes.io/name=kube-extender,app.kubernetes.io/instance={{ .Release.Name }}
         {{- if .Values.ruleObjects.enabled }}
         - --rule-objects
         {{- end }}
@@ -115,7 +116,7 @@ spec:
         livenessProbe:
           {{- if gt (int .Values.replicas) 1 }}
           # This asks the extender. It fails when this kube-scheduler leads while the gate stays
-          # closed, and the restart hands the leadership to a peer.
+          # closed and a peer is ready. The restart hands the leadership to that peer.
           httpGet: {path: /readyz/leadership, port: 8081}
           {{- else }}
           httpGet: {path: /healthz, port: 10259, scheme: HTTPS}

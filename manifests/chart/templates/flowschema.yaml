@@ -25,4 +25,9 @@ spec:
       resources: [leases]
       verbs: [get, create, update]
       namespaces: [{{ .Release.Namespace | quote }}]
+    # A leader whose gate is closed looks for a ready peer before it gives way.
+    - apiGroups: [""]
+      resources: [pods]
+      verbs: [list]
+      namespaces: [{{ .Release.Namespace | quote }}]
 {{- end }}
