@@ -140,10 +140,8 @@ def room_after(mix: Mix, request: Request | None, cards: Cards) -> Room | None:
 
 
 @lru_cache(maxsize=8192)
-def fragment(mix: Mix, cards: Cards, cpu: int, memory: int) -> tuple[float, float]:
-    """How many cards the node has free, and how many of those are fragmented."""
-    room = mix.room(cards.each)
-    return room.free, mix.fragment(room, cpu, memory)
+def fragment(mix: Mix, cards: Cards, cpu: int, memory: int) -> float:
+    return mix.fragment(mix.room(cards.each), cpu, memory)
 
 
 class Census:

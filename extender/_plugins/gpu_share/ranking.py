@@ -5,7 +5,6 @@ on nearly every node, and then no node is ever free for a large job or for the a
 default also charges a pod for keeping its node from becoming empty.
 """
 
-import math
 from functools import lru_cache
 from typing import Literal
 
@@ -19,9 +18,9 @@ Strategy = Literal["fragmentation", "binpack", "spread"]
 
 _NODE_POLICY = "hami.io/node-scheduler-policy"
 _POLICIES: dict[str, Strategy] = {"binpack": "binpack", "spread": "spread"}
-# In fragmented cards, for each card taken on an empty node of the usual size. More than this
-# fills a cluster less well, and less refuses more large jobs.
-_RENT = 0.3
+# What opening an empty node of the usual size costs, in fragmented cards. Much more would fill a
+# cluster less well, and much less would let small pods open a node to avoid an awkward gap.
+_RENT = 0.4
 _TIE = 1e-5  # among equals the fuller node wins
 
 
@@ -45,20 +44,18 @@ def merit(
     """
     if (after := room_after(mix, request, cards)) is None:
         return 0
-    free, before = fragment(mix, cards, cpu, memory)
-    cost = mix.fragment(after, cpu - asked[0], memory - asked[1]) - before + _TIE * after.free
-    taken = free - after.free if request else 1  # a pod without a GPU is in a large job's way too
-    cost += taken * _rent(len(cards.each) / mix.node_size, tenants)
+    cost = mix.fragment(after, cpu - asked[0], memory - asked[1]) + _TIE * after.free
+    cost += _rent(len(cards.each) / mix.node_size, tenants) - fragment(mix, cards, cpu, memory)
     cost = round(cost, 9)  # or rounding errors would break the ties
     return 50 - 49 * cost / (1 + abs(cost))
 
 
 def _rent(size: float, tenants: int) -> float:
-    """The fewer pods a node has, the sooner it would be empty.
+    """A new pod keeps a node in use if it outlives all the others: a chance of 1 in `tenants + 1`.
 
-    Its size counts twice: a larger node frees more cards, and takes jobs that no smaller one can.
+    The size counts twice: a larger node frees more cards, and takes jobs that no smaller one can.
     """
-    return _RENT * size * size / math.sqrt(1 + tenants)
+    return _RENT * size * size / (tenants + 1)
 
 
 def by_use(strategy: Strategy, request: Request, cards: Cards, preference: Preference) -> float:
