@@ -3,8 +3,9 @@
 from contextlib import contextmanager
 
 from bench import figures, workload
-from extender.sandbox import Sandbox, wait_until
-from extender.sandbox._proxy import Proxy
+from extender.sandbox import wait_until
+from tests.support.proxy import Proxy
+from tests.support.sandbox import Sandbox
 
 NODES, PER_GROUP = 300, 20
 

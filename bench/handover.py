@@ -6,7 +6,7 @@ import time
 
 from bench import figures, workload
 from bench.replay import NODES, Recording, Replay
-from extender.sandbox import Sandbox
+from tests.support.sandbox import Sandbox
 
 PODS = 150_000
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from bench import figures, workload
 from bench.replay import NODES, Recording, Replay
-from extender.sandbox import Sandbox, wait_until
+from extender.sandbox import wait_until
 from extender.sandbox._process import free_port
+from tests.support.sandbox import Sandbox
 
 SMALL, LARGE = 15_000, 150_000
 WARM_UP, CALLS = 100, 400

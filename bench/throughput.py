@@ -8,9 +8,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from bench import figures, workload
-from extender.sandbox import Sandbox
 from extender.sandbox._binaries import install
 from extender.sandbox._process import free_port
+from tests.support.sandbox import Sandbox
 
 SIZES = 1000, 5000
 PENDING = 1200

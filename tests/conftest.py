@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from extender.sandbox import Sandbox
-from extender.sandbox._proxy import Proxy
 from tests.support.cluster import EXTENDER_RULES, ROOM_RULES, wipe
+from tests.support.proxy import Proxy
 from tests.support.replicas import REPLICA_RULES
+from tests.support.sandbox import Sandbox
 
 LOG_TAIL = 60
 

@@ -14,7 +14,7 @@ from extender.sandbox._api import Api, ApiError
 from extender.sandbox._device_plugin import DevicePlugin, cards_wanted, gpu_node
 from extender.sandbox._errors import SandboxError
 from extender.sandbox._narrator import Narrator
-from extender.sandbox._proxy import Proxy
+from extender.sandbox._relay import PodListHolder
 from extender.sandbox._sandbox import Sandbox
 from extender.sandbox._wait import wait_until
 
@@ -41,8 +41,8 @@ _SHARES = {"chat": 60, "embed": 40, "speech": 70, "notebook": 30}  # percent of 
 
 
 def run_demo(*, keep: bool) -> None:
-    with Sandbox() as sandbox, Proxy(sandbox) as proxy:
-        story = _Story(sandbox, proxy)
+    with Sandbox() as sandbox, PodListHolder(sandbox) as relay:
+        story = _Story(sandbox, relay)
         story.introduction()
         story.gate()
         story.orphan()
@@ -52,8 +52,8 @@ def run_demo(*, keep: bool) -> None:
 
 
 class _Story:
-    def __init__(self, sandbox: Sandbox, proxy: Proxy) -> None:
-        self._sandbox, self._api, self._proxy = sandbox, sandbox.api, proxy
+    def __init__(self, sandbox: Sandbox, relay: PodListHolder) -> None:
+        self._sandbox, self._api, self._relay = sandbox, sandbox.api, relay
         self._tell = Narrator()
         self._kubelet = _Kubelet(sandbox.api)
         self._device_plugin = DevicePlugin(sandbox.api)
@@ -77,15 +77,15 @@ class _Story:
         )
         self._api.create_all([node("worker-1", cpu=16, memory="64Gi"), node("worker-2", cpu=8)])
         self._api.create(_broker("broker-0", "worker-1"))
-        with self._proxy.hold("list", "pods"):
-            self._extender = self._sandbox.start_extender(
-                "--sync-timeout=9s", policy=_POLICY, kubeconfig=self._proxy.kubeconfig(), wait=False
-            ).wait_listening()
-            settings = scheduler_config(unadvertised=GPUShare.unadvertised_resources)
-            self._sandbox.start_scheduler(self._extender, config={"profiles": settings["profiles"]})
-            self._api.create(_broker("broker-1"))
-            self._show_log_until('"Held request at the gate"')
-            self._tell.say("The filter call waits. Now the list arrives.")
+        self._extender = self._sandbox.start_extender(
+            "--sync-timeout=9s", policy=_POLICY, kubeconfig=self._relay.kubeconfig(), wait=False
+        ).wait_listening()
+        settings = scheduler_config(unadvertised=GPUShare.unadvertised_resources)
+        self._sandbox.start_scheduler(self._extender, config={"profiles": settings["profiles"]})
+        self._api.create(_broker("broker-1"))
+        self._show_log_until('"Held request at the gate"')
+        self._tell.say("The filter call waits. Now the list arrives.")
+        self._relay.release()
         self._show_placement("broker-1", "worker-2")
 
     def orphan(self) -> None:

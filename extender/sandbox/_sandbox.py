@@ -5,7 +5,7 @@ import os
 import secrets
 import ssl
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,6 +36,7 @@ class Sandbox:
     """An administrator's."""
     api: Api
     api_server: Server
+    _extender_type = Extender
 
     def __init__(self, version: str | None = None, *, api_server_flags: Sequence[str] = ()) -> None:
         self._version = version
@@ -98,7 +99,7 @@ class Sandbox:
         settings = [*map(str, flags), *(env or ())]
         if not any(s.startswith(("--binder-lease", "EXTENDER_BINDER_LEASE")) for s in settings):
             inherited["EXTENDER_NO_BINDER_LEASE"] = "true"
-        extender = Extender(
+        extender = self._extender_type(
             self._workspace,
             "extender",
             [*command, *flags],
@@ -142,48 +143,9 @@ class Sandbox:
         file = self._workspace.new_file("scheduler.yaml", yaml.safe_dump(settings))
         return self._start_component("kube-scheduler", f"--config={file}", *flags)
 
-    def start_controller_manager(
-        self, controllers: Iterable[str] = ("deployment", "replicaset", "disruption")
-    ) -> Server:
-        """Run kube-controller-manager; by default, what rolling updates and evictions need."""
-        return self._start_component(
-            "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={','.join(controllers)}",
-            "--leader-elect=false",
-            "--kube-api-qps=1000",
-            "--kube-api-burst=2000",
-        )
-
-    def start_process(self, name: str, command: Sequence[str | Path]) -> Process:
-        """Run any other program, to end with the sandbox."""
-        return Process(self._workspace, name, command)
-
-    def restart_api_server(self) -> None:
-        """Kill kube-apiserver, and wait until its successor is ready on the same port."""
-        self.api_server.restart().wait_ready()
-
     def certificate(self, name: str) -> Certificate:
         """A new certificate from this sandbox's authority."""
         return issue(self.directory, f"{name}-{secrets.token_hex(4)}", self._authority)
-
-    def create_user(self, name: str, rules: Sequence[Mapping[str, Any]]) -> str:
-        """Create a ServiceAccount with a ClusterRole of `rules`, all `name`; return its token."""
-        group = "rbac.authorization.k8s.io"
-        named = {"metadata": {"name": name}}
-        self.api.create({"kind": "ServiceAccount", **named})
-        self.api.create({"kind": "ClusterRole", **named, "rules": rules})
-        self.api.create(
-            {
-                "kind": "ClusterRoleBinding",
-                **named,
-                "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": name},
-                "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
-            }
-        )
-        path = f"/api/v1/namespaces/default/serviceaccounts/{name}/token"
-        issued = self.api.request("POST", path, {"spec": {"expirationSeconds": 24 * 3600}})
-        return str(issued["status"]["token"])
 
     def write_kubeconfig(
         self,
@@ -194,7 +156,7 @@ class Sandbox:
     ) -> Path:
         """A kubeconfig for another `server`, such as a proxy, or another `user`.
 
-        `user` is a token from `create_user`, or a kubeconfig's whole `user` entry. `ca` is a file
+        `user` is a token, or a kubeconfig's whole `user` entry. `ca` is a file
         of the authorities to trust instead of this sandbox's.
         """
         user = user or self._token

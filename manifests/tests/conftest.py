@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.sandbox import Sandbox
+from tests.support.sandbox import Sandbox
 
 CHART = Path(__file__).parent.parent / "chart"
 

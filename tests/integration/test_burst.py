@@ -3,7 +3,7 @@
 import pytest
 
 from extender.sandbox import node, pod, wait_until
-from extender.sandbox._proxy import Proxy
+from tests.support.proxy import Proxy
 from tests.support.scenes import placements, pods_per_node, refused_pods, wait_for_status
 
 NODES, SLOTS, PODS = 20, 3, 200

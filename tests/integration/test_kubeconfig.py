@@ -15,9 +15,10 @@ from yarl import URL
 from extender._kube.client import connect
 from extender._kube.errors import ApiError
 from extender._kube.resource import NODES, PODS, Resource
-from extender.sandbox import Sandbox, node
+from extender.sandbox import node
 from extender.sandbox._pki import issue
 from tests.support.network import Tunnel, project
+from tests.support.sandbox import Sandbox
 from tests.support.scenes import wait_for_status
 
 pytestmark = pytest.mark.usefixtures("plain_environment")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.sandbox import Sandbox, node, pod, wait_until
+from extender.sandbox import node, pod, wait_until
 from tests.support import etcd
 from tests.support.replicas import (
     FOLLOW_PLAN,
@@ -15,6 +15,7 @@ from tests.support.replicas import (
     create_policy,
     edit_policy,
 )
+from tests.support.sandbox import Sandbox
 from tests.support.scenes import (
     BROKERS,
     NOT_READY,

@@ -2,10 +2,11 @@
 
 import pytest
 
-from extender.sandbox import Sandbox, node, pod, wait_until
-from extender.sandbox._proxy import Proxy
+from extender.sandbox import node, pod, wait_until
 from tests.support import etcd
+from tests.support.proxy import Proxy
 from tests.support.replicas import TAKE_LEASE
+from tests.support.sandbox import Sandbox
 from tests.support.scenes import (
     NOT_READY,
     ONE_PER_NODE,

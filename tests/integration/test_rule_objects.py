@@ -11,9 +11,9 @@ import yaml
 from extender._framework.policy import RuleEntry
 from extender.sandbox import node, pod, wait_until
 from extender.sandbox._api import ApiError
-from extender.sandbox._proxy import Proxy
 from tests.support import custom_resources
 from tests.support.commands import error_of, output_of, run, words
+from tests.support.proxy import Proxy
 from tests.support.replicas import (
     FOLLOW_PLAN,
     PLAN,

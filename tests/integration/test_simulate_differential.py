@@ -10,7 +10,8 @@ from collections import Counter
 
 import pytest
 
-from extender.sandbox import Sandbox, node, pod, wait_until
+from extender.sandbox import node, pod, wait_until
+from tests.support.sandbox import Sandbox
 from tests.support.workloads import (
     HOST,
     ZONE,

@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from extender.sandbox import Sandbox, wait_until
-from extender.sandbox._proxy import Proxy
+from extender.sandbox import wait_until
 from tests.soak import checker
 from tests.soak.deployment import MAX_STALENESS, Replica, Witness
 from tests.soak.faults import PATIENCE, Faults, schedule
 from tests.soak.history import Recorder
 from tests.soak.workload import WORKER_CAPS, Churn, rules
 from tests.support.cluster import ROOM_RULES
+from tests.support.proxy import Proxy
 from tests.support.replicas import PLAN, REPLICA_RULES, create_policy, edit_policy
+from tests.support.sandbox import Sandbox
 
 MUTATIONS = Path(__file__).with_name("mutations")
 _API_SERVER_FLAGS = [

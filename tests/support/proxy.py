@@ -8,23 +8,20 @@ RBAC's verb and resource, such as ("watch", "pods") or ("create", "pods/binding"
 import asyncio
 import contextlib
 import secrets
-import shutil
-import ssl
-import threading
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import aiohttp
 import msgspec
 from aiohttp import web
 
 from extender._manifests import Manifest
-from extender.sandbox._faults import Effect, Fault, Request
 from extender.sandbox._pki import issue
+from extender.sandbox._relay import Relay
 from extender.sandbox._sandbox import Sandbox
+from tests.support.faults import Effect, Fault, Request
 
 
 class Match(TypedDict, total=False):
@@ -32,34 +29,14 @@ class Match(TypedDict, total=False):
     when: Callable[[Request], bool]
 
 
-class Proxy:
-    url: str
-
+class Proxy(Relay):
     def __init__(self, sandbox: Sandbox, upstream: str | None = None) -> None:
         """`upstream` may be an extender's URL instead. Its verbs match as ("create", "bind")."""
-        self._sandbox = sandbox
-        self._upstream = upstream or sandbox.api.url
+        super().__init__(sandbox, upstream)
         self._faults: list[Fault] = []
         self._requests: list[Request] = []
         self._watches: dict[asyncio.Transport, Request] = {}
         self._silenced: set[asyncio.Transport] = set()
-
-    def __enter__(self) -> Self:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
-        self._thread.start()
-        self._run(self._start())
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._run(self._stop())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def kubeconfig(self, user: str | Mapping[str, Any] | None = None) -> Path:
-        """A kubeconfig that leads here. `user` is as in `Sandbox.write_kubeconfig`."""
-        return self._sandbox.write_kubeconfig(server=self.url, user=user, ca=self._ca)
 
     def requests(self, verb: str = "*", resource: str = "*") -> list[Request]:
         return [request for request in list(self._requests) if request.is_a(verb, resource)]
@@ -153,50 +130,11 @@ class Proxy:
 
         self._run(apply())
 
-    def _run(self, coroutine: Coroutine[None, None, None]) -> None:
-        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-
-    async def _start(self) -> None:
-        certificate = self._sandbox.certificate("proxy")
-        self._ca = Path(shutil.copy(certificate.ca, certificate.cert.with_suffix(".ca")))
-        self._tls = tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(certificate.cert, certificate.key)
-        upstream = ssl.create_default_context(cafile=certificate.ca)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=upstream, limit=0),
-            timeout=aiohttp.ClientTimeout(),
-            headers={"Accept-Encoding": "identity"},
-        )
-        self._server = web.Server(self._handle)
-        self._runner = web.ServerRunner(self._server, shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
-        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def _stop(self) -> None:
-        await self._runner.cleanup()
-        handlers = asyncio.all_tasks() - {asyncio.current_task()}
-        for handler in handlers:
-            handler.cancel()
-        await asyncio.gather(*handlers, return_exceptions=True)
-        await self._session.close()
-
-    async def _handle(self, raw: web.BaseRequest) -> web.StreamResponse:
-        try:
-            authorization = raw.headers.get("Authorization", "")
-            request = Request.parse(
-                raw.method, raw.path, raw.query, await raw.read(), authorization
-            )
-            self._requests.append(request)
-            return await self._answer(raw, request)
-        except (aiohttp.ClientError, ConnectionError):
-            # One side has gone, and the other should see just that.
-            if raw.transport:
-                raw.transport.abort()
-            return web.Response()
-
-    async def _answer(self, raw: web.BaseRequest, request: Request) -> web.StreamResponse:
+    async def _answer(self, raw: web.BaseRequest) -> web.StreamResponse:
         """Forward the request, under the oldest fault that matches it."""
+        authorization = raw.headers.get("Authorization", "")
+        request = Request.parse(raw.method, raw.path, raw.query, await raw.read(), authorization)
+        self._requests.append(request)
         matching = (f for f in self._faults if not f.effect.on_objects and f.matches(request))
         fault = next(matching, None) or Fault("*", "*", Effect(), self._loop)
         fault.hits.append(request)
@@ -209,13 +147,8 @@ class Proxy:
         if effect.status and not effect.forward:
             return _failure(effect.status, effect)
 
-        headers = {k: v for k in _REQUEST_HEADERS if (v := raw.headers.get(k))}
-        url = self._upstream + raw.raw_path
-        async with self._session.request(
-            raw.method, url, data=request.body or None, headers=headers
-        ) as upstream:
+        async with self._forward(raw) as (upstream, headers):
             request.status = upstream.status
-            headers = {k: v for k in _REPLY_HEADERS if (v := upstream.headers.get(k))}
             if request.verb == "watch" and upstream.ok:
                 return await self._stream(raw, request, upstream, headers)
             body = await upstream.read()
@@ -277,10 +210,6 @@ class Proxy:
                         edit(item)
                 data = msgspec.json.encode(message) + b"\n"
         return data
-
-
-_REQUEST_HEADERS = ("Authorization", "Content-Type", "Accept", "User-Agent")
-_REPLY_HEADERS = ("Content-Type", "Retry-After")
 
 
 async def _read_events(
