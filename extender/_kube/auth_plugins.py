@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+from kubernetes_asyncio.config.openid import OpenIDRequestor
 
-from extender._kube.kubeconfig import Cluster, Exec
-from extender._kube.tls import Pem
+from extender._kube.kubeconfig import Cluster, Exec, read_pem
+from extender._kube.tls import Pem, client_context
 
 _TIMEOUT = 30.0
 _PROVIDER_INTERVAL = timedelta(minutes=1)
@@ -40,14 +41,12 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
 
 
 async def run_exec_plugin(plugin: Exec, cluster: Cluster, authority: Pem | None) -> Issued:
-    if not (plugin.command and plugin.api_version):
-        raise ValueError("its exec plugin needs a command and an apiVersion")
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster, authority)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    environment = os.environ | {each.name: each.value for each in plugin.env}
+    environment = os.environ | {each["name"]: each.get("value", "") for each in plugin.env}
     environment["KUBERNETES_EXEC_INFO"] = json.dumps(request)
     try:
         answer = msgspec.json.decode(
@@ -63,14 +62,11 @@ async def run_exec_plugin(plugin: Exec, cluster: Cluster, authority: Pem | None)
 
 
 def _cluster_info(cluster: Cluster, authority: Pem | None) -> dict[str, Any]:
-    config = [each.extension for each in cluster.extensions if each.name == _CLUSTER_EXTENSION]
-    inline = msgspec.structs.replace(
-        cluster,
-        certificate_authority="",
-        certificate_authority_data=base64.b64encode(authority.data).decode() if authority else "",
-        extensions=[],
-    )
-    return {**msgspec.to_builtins(inline), "config": config[0] if config else None}
+    info: dict[str, Any] = msgspec.to_builtins(cluster)
+    extensions = {each.get("name"): each.get("extension") for each in info.pop("extensions", ())}
+    if authority:
+        info["certificate-authority-data"] = base64.b64encode(authority.data).decode()
+    return info | {"config": extensions.get(_CLUSTER_EXTENSION)}
 
 
 async def _output_of(plugin: Exec, environment: dict[str, str], interactive: bool) -> bytes:
@@ -101,6 +97,19 @@ async def _output_of(plugin: Exec, environment: dict[str, str], interactive: boo
     return output
 
 
+class _ProviderLoader(KubeConfigLoader):
+    async def _refresh_oidc(self, provider: Any) -> None:
+        """The library's own sends the refresh token without verifying the issuer."""
+        config = provider["config"]
+        tls = client_context(read_pem(config, "idp-certificate-authority"), None, None)
+        issuer = OpenIDRequestor(
+            config["client-id"], config["client-secret"], config["idp-issuer-url"], tls
+        )
+        answer = await issuer.refresh_token(config["refresh-token"])
+        config.value["id-token"] = answer["id_token"]
+        config.value["refresh-token"] = answer.get("refresh_token", config["refresh-token"])
+
+
 async def run_auth_provider(provider: dict[str, Any]) -> Issued:
     """oidc or gcp. The library renews an expiring token, and keeps the new one in `provider`."""
     document = {
@@ -110,7 +119,7 @@ async def run_auth_provider(provider: dict[str, Any]) -> Issued:
     }
     configuration = Configuration()
     async with asyncio.timeout(_TIMEOUT):
-        await KubeConfigLoader(document, "only").load_and_set(configuration)
+        await _ProviderLoader(document, "only").load_and_set(configuration)
     if not (header := configuration.api_key.get("BearerToken")):
         raise ValueError(f"there is no auth-provider named {provider.get('name')!r}")
     next_look = datetime.now(UTC) + _PROVIDER_INTERVAL

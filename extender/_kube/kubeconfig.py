@@ -1,60 +1,44 @@
-"""Picks the cluster and the user that kubectl would pick.
+"""Picks the cluster and the user that kubectl would pick, and reads the files that they name.
 
-kubernetes-asyncio's loader does not: it takes the last current-context instead of the first,
-ignores impersonation, and orders a user's credentials differently.
+kubernetes-asyncio's loader follows a context to them. It is given the files ready merged, as it
+would take the last current-context, and its settings are not used, as they lack impersonation.
 """
 
-import json
+import base64
+import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import yaml
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader
+from yarl import URL
+
+from extender._kube.tls import Pem
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-
-Read = Callable[[Path], bytes]
-
-
-class _Named(msgspec.Struct):
-    name: str = ""
-
-
-class Extension(_Named):
-    extension: Any = None
 
 
 class Cluster(msgspec.Struct, rename="kebab", omit_defaults=True):
     server: str = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
-    certificate_authority: str = ""
-    certificate_authority_data: str = ""
     proxy_url: str = ""
-    extensions: list[Extension] = []
-
-
-class _Variable(_Named):
-    value: str = ""
+    extensions: list[dict[str, Any]] = []
 
 
 class Exec(msgspec.Struct, rename="camel"):
-    command: str = ""  # these two are required only of the user that is chosen
-    api_version: str = ""
+    command: str
+    api_version: str
     args: list[str] = []
-    env: list[_Variable] = []
+    env: list[dict[str, str]] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
     interactive_mode: str = "IfAvailable"
 
 
 class User(msgspec.Struct, rename="kebab"):
-    client_certificate: str = ""
-    client_certificate_data: str = ""
-    client_key: str = ""
-    client_key_data: str = ""
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     username: str = ""
@@ -67,36 +51,14 @@ class User(msgspec.Struct, rename="kebab"):
     exec: Exec | None = None
 
 
-class _Context(msgspec.Struct):
-    cluster: str = ""
-    user: str = ""
-    namespace: str = ""
-
-
-class _NamedCluster(_Named):
-    cluster: Cluster = msgspec.field(default_factory=Cluster)
-
-
-class _NamedUser(_Named):
-    user: User = msgspec.field(default_factory=User)
-
-
-class _NamedContext(_Named):
-    context: _Context = msgspec.field(default_factory=_Context)
-
-
-class _File(msgspec.Struct, rename="kebab"):
-    clusters: list[_NamedCluster] = []
-    users: list[_NamedUser] = []
-    contexts: list[_NamedContext] = []
-    current_context: str = ""
-
-
 class Selection(NamedTuple):
+    """It holds its files' contents, so it differs from the last one after any rotation."""
+
     context: str  # empty for the pod's service account
+    namespace: str
     cluster: Cluster
     user: User
-    namespace: str
+    certificates: tuple[Pem | None, Pem | None, Pem | None]  # the authority, ours, and our key
 
 
 def search_path(kubeconfig: Path | None) -> list[Path]:
@@ -106,77 +68,113 @@ def search_path(kubeconfig: Path | None) -> list[Path]:
     return [kubeconfig] if kubeconfig else paths
 
 
-def select(paths: list[Path], read: Read, context: str | None = None) -> Selection:
-    """The named context, else the current one, else the pod's service account.
+def in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
-    Of several files, the first to define a name wins. Raises ValueError or OSError.
-    """
-    files = [file for path in paths if (file := _parse(path, read))]
-    if context is None:
-        context = next((each.current_context for each in files if each.current_context), "")
-    if not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return _service_account()
-    if not files:
-        raise ValueError("no such file; pass --kubeconfig or set KUBECONFIG")
-    if not context:
+
+def select(paths: list[Path], last: Selection | None = None) -> Selection:
+    """The last context, else the current one, else the pod's service account."""
+    files = {path: _parse(path, _read(path)) for path in paths if os.access(path, os.F_OK)}
+    current = next(filter(None, (file.current_context for file in files.values())), "")
+    context, namespace = last.context if last else current, ""
+    sections: tuple[ConfigNode | None, ConfigNode | None]
+    if context:
+        loader = KubeConfigLoader(_merge(files), context)
+        names = (loader.current_context or {})["context"]
+        if names.get("user") and loader._user is None:
+            raise ValueError(f"it has no user named {names['user']!r}")
+        sections, namespace = (loader._cluster, loader._user), str(names.get("namespace", ""))
+    elif in_pod():
+        sections = _service_account()
+    elif files:
         raise ValueError("it has no current-context; run kubectl config use-context")
-    files.reverse()
-    contexts = {each.name: each.context for file in files for each in file.contexts}
-    clusters = {each.name: each.cluster for file in files for each in file.clusters}
-    users = {each.name: each.user for file in files for each in file.users}
-    if (chosen := contexts.get(context)) is None:
-        raise ValueError(f"it has no context named {context!r}")
-    if (cluster := clusters.get(chosen.cluster)) is None:
-        raise ValueError(f"it has no cluster named {chosen.cluster!r}")
-    if chosen.user and chosen.user not in users:
-        raise ValueError(f"it has no user named {chosen.user!r}")
-    user = users.get(chosen.user, User())
-    return Selection(context, cluster, user, chosen.namespace or _own_namespace())
+    else:
+        raise ValueError("no such file; pass --kubeconfig or set KUBECONFIG")
+
+    of_cluster, of_user = (each or ConfigNode("", {}, "") for each in sections)
+    cluster, user = msgspec.convert(of_cluster.value, Cluster), msgspec.convert(of_user.value, User)
+    if not cluster.server.lower().startswith("https://"):  # kubectl sends no secret in the clear
+        user = msgspec.structs.replace(user, token="", username="", auth_provider=None, exec=None)
+        return Selection(context, namespace or _own_namespace(), cluster, user, (None, None, None))
+    if user.token_file:
+        # `token` stands in only until the file has been read once.
+        stand_in = user.token if last is None or last.user.token == user.token else ""
+        user.token = _token_in(_beside(of_user, user.token_file), stand_in)
+    if user.exec and os.sep in user.exec.command:  # a bare name is looked up in PATH
+        user.exec.command = str(_beside(of_user, user.exec.command))
+    own = (read_pem(of_user, "client-certificate"), read_pem(of_user, "client-key"))
+    certificates = (read_pem(of_cluster, "certificate-authority"), *own)
+    return Selection(context, namespace or _own_namespace(), cluster, user, certificates)
 
 
-def _service_account() -> Selection:
-    host = os.environ["KUBERNETES_SERVICE_HOST"]
-    port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
-    return Selection("", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")), _own_namespace())
+def read_pem(section: ConfigNode, name: str) -> Pem | None:
+    """The library's FileOrData would write a key to the disk, which may be read-only."""
+    if inline := section.safe_get(f"{name}-data"):
+        try:
+            return Pem(f"{name}-data", base64.b64decode(inline))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name}-data is not base64") from error
+    file = section.safe_get(name)
+    return Pem(str(path := _beside(section, str(file))), _read(path)) if file else None
+
+
+def _token_in(path: Path, stand_in: str) -> str:
+    text = _read(path).decode("utf-8-sig") if os.access(path, os.R_OK) else ""
+    if not (token := text.strip() or stand_in):
+        raise ValueError(f"{path} is empty or cannot be read")
+    return token
+
+
+def _beside(section: ConfigNode, path: str) -> Path:
+    """A relative path starts at the file that holds it."""
+    return Path(os.path.normpath(Path(section.path or "", path).absolute()))
+
+
+def _service_account() -> tuple[ConfigNode, ConfigNode]:
+    port = int(os.environ.get("KUBERNETES_SERVICE_PORT") or 443)
+    server = URL.build(scheme="https", host=os.environ["KUBERNETES_SERVICE_HOST"], port=port)
+    both = {"server": str(server), "certificate-authority": "ca.crt", "tokenFile": "token"}
+    return (ConfigNode("", both, str(SERVICE_ACCOUNT)),) * 2
 
 
 def _own_namespace() -> str:
-    if not os.environ.get("KUBERNETES_SERVICE_HOST"):
+    if not in_pod():
         return "default"
     file = SERVICE_ACCOUNT / "namespace"
     mounted = file.read_text().strip() if file.is_file() else ""
     return os.environ.get("POD_NAMESPACE") or mounted or "default"
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves a name such as 2024-01-31 a string."""
+class _File(msgspec.Struct, rename="kebab"):
+    clusters: list[dict[str, Any]] = []
+    users: list[dict[str, Any]] = []
+    contexts: list[dict[str, Any]] = []
+    current_context: str = ""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+def _merge(files: dict[Path, _File]) -> dict[str, list[ConfigNode]]:
+    """The first file to define a name wins."""
+
+    def entries(kind: str) -> list[ConfigNode]:
+        by_name = {
+            entry["name"]: ConfigNode(kind, {kind: {}} | entry, str(path.parent))
+            for path, file in reversed(files.items())
+            for entry in getattr(file, f"{kind}s")
+            if "name" in entry
+        }
+        return list(by_name.values())
+
+    return {f"{kind}s": entries(kind) for kind in ("cluster", "user", "context")}
 
 
-def _parse(path: Path, read: Read) -> _File | None:
+@functools.lru_cache(maxsize=64)  # the files are read again twice a second
+def _parse(path: Path, data: bytes) -> _File:
     try:
-        data = read(path)
-    except OSError:
-        if os.access(path, os.F_OK):
-            raise
-        return None
-    try:
-        try:
-            document = json.loads(data)  # PyYAML refuses JSON that is indented with tabs
-        except ValueError:
-            document = next(yaml.load_all(data, _Loader), None)
-        file = msgspec.convert(_without_nulls(document or {}), _File)
-    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a token
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(f"{path}, line {line}: {error.problem}") from error
+        document = next(yaml.load_all(data, yaml.CSafeLoader), None) or {}
+        # to_builtins turns a name such as 2024-01-31 back into a string.
+        return msgspec.convert(_without_nulls(msgspec.to_builtins(document)), _File)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(f"{path} is not a kubeconfig: {error}") from error
-    _resolve_paths(file, path.absolute().parent)
-    return file
 
 
 def _without_nulls(value: Any) -> Any:
@@ -185,17 +183,9 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _resolve_paths(file: _File, directory: Path) -> None:
-    """A relative path starts at the file that holds it."""
+_read_once = functools.cache(Path.read_bytes)
 
-    def resolved(path: str) -> str:
-        return path and os.path.normpath(directory / path)
 
-    for cluster in (each.cluster for each in file.clusters):
-        cluster.certificate_authority = resolved(cluster.certificate_authority)
-    for user in (each.user for each in file.users):
-        user.client_certificate = resolved(user.client_certificate)
-        user.client_key = resolved(user.client_key)
-        user.token_file = resolved(user.token_file)
-        if user.exec and os.sep in user.exec.command:  # a bare name is looked up in PATH
-            user.exec.command = resolved(user.exec.command)
+def _read(path: Path) -> bytes:
+    """A pipe, as from `--kubeconfig <(...)`, is empty or blocks when it is read again."""
+    return _read_once(path) if path.is_fifo() else path.read_bytes()

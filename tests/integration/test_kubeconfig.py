@@ -235,7 +235,7 @@ async def test_proxy_url(site, config, use, scheme, monkeypatch):
         }
         use(config(cluster=cluster))
         await our_user()
-        assert tunnel.hosts == ["127.0.0.1"]
+        assert (tunnel.protocols, tunnel.hosts) == ([scheme], ["127.0.0.1"])
         assert await agreed_name(site) == "alice"
 
 
@@ -262,7 +262,7 @@ async def test_proxy_variables(site, config, use, monkeypatch, host, no_proxy, p
 async def test_a_kubeconfig_wins_over_the_pods_service_account(site, config, use, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(site.port))
-    use(config(namespace="shop"))
+    use(config(namespace="shop", extensions=[{"name": "minikube", "extension": {"a": 1}}]))
     assert await agreed_name(site) == "alice"
     async with connect(None) as client:
         assert client.namespace == "shop"

@@ -11,6 +11,7 @@ class Tunnel:
 
     def __init__(self, port, tls=None):
         self.hosts = []
+        self.protocols = []
         self._port = port
         self._tls = tls
         self._handlers = set()
@@ -29,7 +30,9 @@ class Tunnel:
     async def _handle(self, reader, writer):
         self._handlers.add(asyncio.current_task())
         with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
-            greet = self._socks if await reader.readexactly(1) == b"\x05" else self._connect
+            is_socks = await reader.readexactly(1) == b"\x05"
+            self.protocols.append("socks5" if is_socks else "https" if self._tls else "http")
+            greet = self._socks if is_socks else self._connect
             self.hosts.append(await greet(reader, writer))
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
             await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))

@@ -8,6 +8,8 @@ import base64
 import contextlib
 import json
 import ssl
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
@@ -38,6 +40,19 @@ def quick_polls(plain_environment, monkeypatch):
 def logs():
     with capture_logs() as entries:
         yield entries
+
+
+@pytest.fixture
+def polled(monkeypatch):
+    """Waits until the files have been read often enough for any change to have been taken."""
+    select = Mock(wraps=credentials.select)
+    monkeypatch.setattr(credentials, "select", select)
+
+    async def wait():
+        select.reset_mock()
+        await until(lambda: select.call_count >= 3)
+
+    return wait
 
 
 class Server:
@@ -179,7 +194,7 @@ async def test_the_service_accounts_token_and_authority_are_rotated(server, tmp_
     assert await new_caller(None) == "preferred"
 
 
-async def test_a_half_written_file_leaves_the_last_good_credentials(server, tmp_path, logs):
+async def test_a_half_written_file_leaves_the_last_good_credentials(server, tmp_path, logs, polled):
     bob = issue(tmp_path, "bob", server.authority)
     path = server.kubeconfig()
     async with connect(path) as client:
@@ -188,7 +203,7 @@ async def test_a_half_written_file_leaves_the_last_good_credentials(server, tmp_
             for broken in whole[: len(whole) // 2], b"", None:
                 logs.clear()
                 file.unlink() if broken is None else file.write_bytes(broken)
-                await until(lambda: client._credentials._files.get(file, 0) == broken)  # noqa: B023
+                await polled()
                 assert await caller(client) == "alice"
             file.write_bytes(whole)
 
@@ -207,6 +222,77 @@ async def test_an_emptied_token_file_leaves_the_last_token(server, tmp_path, log
         assert await caller(client) == "first"
         token.write_text("second")
         await becomes(client, "second")
+
+
+async def test_a_token_stands_in_only_until_its_file_is_read(server, tmp_path, polled):
+    async with connect(server.kubeconfig(token="inline", tokenFile="token")) as client:
+        assert await caller(client) == "inline"
+        (token := tmp_path / "token").write_text("filed")
+        await becomes(client, "filed")
+        token.unlink()
+        await polled()
+        assert await caller(client) == "filed"
+
+
+@pytest.fixture
+async def issuer(tmp_path, unused_tcp_port_factory):
+    """An OpenID provider. Each refresh token works once, as with most."""
+    own, port = issue(tmp_path, "issuer", issue(tmp_path, "idp")), unused_tcp_port_factory()
+    url, refreshes = f"https://127.0.0.1:{port}", []
+    token = f"a.{base64.b64encode(b'{}').decode().rstrip('=')}.b"
+
+    async def answer(request):
+        if request.method == "GET":
+            return web.json_response({"token_endpoint": f"{url}/token"})
+        refreshes.append((await request.post())["refresh_token"])
+        return web.json_response({"id_token": token, "refresh_token": "next"})
+
+    def provider(**more):
+        config = {"client-id": "a", "client-secret": "b", "refresh-token": "first", **more}
+        return {"auth-provider": {"name": "oidc", "config": {"idp-issuer-url": url, **config}}}
+
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(own.cert, own.key)
+    routes = [web.route("*", "/{path:.*}", answer)]
+    async with listening("idp", Address("127.0.0.1", port), routes, tls):
+        yield SimpleNamespace(provider=provider, token=token, refreshes=refreshes, ca=own.ca)
+
+
+async def test_a_refresh_token_is_not_sent_to_an_unverified_issuer(server, issuer):
+    with pytest.raises(CredentialsError, match="CERTIFICATE_VERIFY_FAILED"):
+        await new_caller(server.kubeconfig(**issuer.provider()))
+    assert issuer.refreshes == []
+
+
+@pytest.mark.parametrize("suffix", ["", "-data"])
+async def test_a_refreshed_oidc_token_outlasts_a_reload(server, issuer, logs, suffix):
+    authority = base64.b64encode(issuer.ca.read_bytes()).decode() if suffix else str(issuer.ca)
+    user = issuer.provider(**{f"idp-certificate-authority{suffix}": authority})
+    async with connect(server.kubeconfig(**user)) as client:
+        server.kubeconfig({"tls-server-name": "localhost"}, **user)
+        await until(lambda: any(entry["event"] == "Reloaded credentials" for entry in logs))
+        assert await caller(client) == issuer.token
+    assert issuer.refreshes == ["first"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"current-context": "a"', '"current-context": "b"', "name b in .*contexts"),
+        ('"cluster": "a"', '"cluster": "b"', "name b in .*clusters"),
+        ('"user": "a"', '"user": "b"', "no user named 'b'"),
+        ('"server"', '"insecure-skip-tls-verify": "false", "server"', "insecure-skip-tls-verify"),
+        ('"token"', '"as-groups": "dev", "token"', "as-groups"),
+        ('"token"', '"client-key-data": 5, "token"', "client-key-data is not base64"),
+        ('"users": [', '"users": [5, ', "is not a kubeconfig.*users"),
+    ],
+)
+async def test_a_mistake_is_named_without_the_token(server, old, new, cause):
+    path = server.kubeconfig(token="hunter2")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(CredentialsError, match=cause) as raised:
+        await new_caller(path)
+    assert "hunter2" not in str(raised.value)
 
 
 async def test_a_rotation_spares_the_requests_under_way(server, tmp_path):
