@@ -4,8 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from extender.sandbox import Api, Sandbox, node, pod, wait_until
+from extender.sandbox import Api, node, pod, wait_until
 from extender.sandbox._api import ApiError
+from tests.support.sandbox import Sandbox
 
 SERVED = "--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
 OURS, DEFAULT = "extender-scheduler", "default-scheduler"
