@@ -16,7 +16,8 @@ from extender._simulation import run
 from extender._simulation.kinds import POD
 from extender._simulation.snapshot import Snapshot, without_runtime_fields
 from extender._simulation.workloads import read_workloads
-from extender.sandbox import ApiError, Sandbox, node, wait_until
+from extender.sandbox import ApiError, node, wait_until
+from tests.support.sandbox import Sandbox
 from tests.support.workloads import HOST, manifest, save, workload
 
 KINDS = "Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "ReplicationController"
