@@ -12,6 +12,7 @@ from extender._cli.scheduler_config import scheduler_config
 from extender._cli.serve import serve
 from extender._cli.simulate import simulate
 from extender._cli.status import status
+from extender._cli.unprotect import unprotect
 from extender._model.text import printable
 
 
@@ -21,7 +22,7 @@ def extender() -> None:
     """A Kubernetes scheduler extender for placement rules that kube-scheduler lacks."""
 
 
-for command in serve, demo, status, explain, check, simulate:
+for command in serve, demo, status, explain, check, simulate, unprotect:
     extender.add_command(command)
 extender.add_command(policy_schema, "policy-schema")
 extender.add_command(scheduler_config, "scheduler-config")

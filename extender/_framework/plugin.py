@@ -56,6 +56,9 @@ class Plugin(Generic[A]):
     transient: ClassVar[bool] = False
     """It refuses for conditions that pass by themselves, so nobody is ever evicted for it."""
 
+    redundant: bool = False
+    """It refuses only what kube-scheduler does, so its pods need no protection from scale-down."""
+
     scores_on_request: ClassVar[bool] = False
     """An enforced rule scores only if it has a `weight`, a `shortlist` or the argument `strategy`.
 
