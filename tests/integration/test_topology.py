@@ -3,11 +3,10 @@
 import json
 import random
 
-from extender._model.affinity import REQUIRED, matches_terms, suits
+from extender._model.filters import REQUIRED, matches_terms, suits
 from extender._model.metadata import decode_metadata
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
-from extender._model.topology import open_domains
 from extender.sandbox import node, pod, wait_until
 from tests.support.model import World
 from tests.support.volumes import ZONE
@@ -48,7 +47,8 @@ def test_open_domains_are_those_that_kube_scheduler_offers(api, enforce):
         for n, labels in enumerate(any_labels(rng) for _ in range(20))
     )
     world = World(nodes=decoded(api, "Node", decode_node), pods=decoded(api, "Pod", decode_pod))
-    namespaces = {each.key: each for each in decoded(api, "Namespace", decode_metadata)}
+    for each in decoded(api, "Namespace", decode_metadata):
+        world.cache.on_namespace(None, each)
     extender = enforce(REFUSE_ALL)
 
     api.create_all(pod(f"p{n}", labels=any_labels(rng), **any_wishes(rng)) for n in range(80))
@@ -56,7 +56,7 @@ def test_open_domains_are_those_that_kube_scheduler_offers(api, enforce):
     wait_until(lambda: all(p.node_name or p.scheduling_message for p in pods(api)))
     offers, cluster = set(), world.cache.nodes.values()
     for each in (p for p in pods(api) if not p.node_name):
-        terms = [{"matchExpressions": open_domains(each, cluster, namespaces)}]
+        terms = [{"matchExpressions": world.engine.filters(each).open_domains()}]
         foreseen = {n.name for n in cluster if suits(each, n) and matches_terms(terms, n)}
         assert foreseen == set(extender.explain(each.name)["offered"] or ()), each.spec
         offers.add(frozenset(foreseen))
