@@ -48,9 +48,14 @@ def test_scratch_holds_in_a_burst_that_the_watch_does_not_show(sandbox, api, ser
     assert pods_per_node(api) == {"a": 3, "b": 3, "c": 3}
 
 
-def test_a_verdict_that_raises_fails_only_the_pods_that_its_rule_matches(sandbox, api, serve):
+def test_a_verdict_that_raises_fails_only_the_pods_that_its_rule_matches(
+    sandbox, api, serve, tmp_path
+):
     api.create(node("a"))
-    extender = serve("--plugin", SCRATCH, policy=[SCRATCH_RULE | {"match": BROKERS}])
+    (careless := tmp_path / "careless.py").write_text(
+        SCRATCH.read_text().replace("text.isdecimal()", "text")
+    )
+    extender = serve("--plugin", careless, policy=[SCRATCH_RULE | {"match": BROKERS}])
     sandbox.start_scheduler(extender)
     api.create(broker("matched", annotations={"scratch-gib": "lots"}))
     wait_for_refusal(api, "matched", "rule scratch: its plugin failed")
