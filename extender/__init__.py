@@ -2,6 +2,7 @@
 
 from extender._framework.args import Args, Duration, Quantity
 from extender._framework.feeds import PolledFeed, WatchFeed
+from extender._framework.labels import label_key_mistake
 from extender._framework.plugin import Gauge, Plugin
 from extender._model.node import Node
 from extender._model.pod import Owner, Pod
@@ -26,5 +27,6 @@ __all__ = [
     "Toleration",
     "WatchFeed",
     "format_amount",
+    "label_key_mistake",
     "parse_quantity",
 ]

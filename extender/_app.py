@@ -205,6 +205,8 @@ class Extender:
                 metrics.EVICTIONS.labels(spec.entry.name)
         rules = ", ".join(f"{s.entry.name} ({s.entry.plugin}, {s.entry.mode})" for s in policy)
         log.info("Applied plan", version=version, rules=rules)
+        for warning in (each for spec in policy for each in spec.warnings):
+            log.warning("Kept rule that has a mistake", err=warning)
 
     def _node_event(self, node: Node, reason: str, message: str) -> None:
         severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"

@@ -11,7 +11,14 @@ import msgspec
 
 from extender._cli.rule_files import RuleSet
 from extender._framework.document import MAX_BYTES
-from extender._framework.policy import Policy, PolicyError, read_policy_file
+from extender._framework.policy import (
+    InForce,
+    Policy,
+    PolicyError,
+    all_in_force,
+    none_in_force,
+    read_policy_file,
+)
 from extender._framework.registry import PluginError, Registry, load_plugins
 from extender._model.text import printable
 from extender._plan.scheduling_rule import KIND, policy_of
@@ -33,18 +40,22 @@ def name_of(path: Path) -> str:
 
 
 def policy_from(path: Path, registry: Registry) -> Policy:
-    return rules_from([path], registry)
+    """A file that is served. It may be older than a check, which must not stop the scheduling."""
+    return rules_from([path], registry, in_force=all_in_force)
 
 
 def rules_from(
-    paths: Sequence[Path], registry: Registry, in_cluster: Sequence[dict[str, Any]] = ()
+    paths: Sequence[Path],
+    registry: Registry,
+    in_cluster: Sequence[dict[str, Any]] = (),
+    in_force: InForce = none_in_force,
 ) -> Policy:
     """The rules of some files and folders, and those of a cluster's SchedulingRules.
 
     An object in a file stands in for the cluster's object of that name, as if it were applied.
     Beside files, a bad object in the cluster is only left out: it may be another team's.
     """
-    rules, failures = RuleSet(registry), []
+    rules, failures = RuleSet(registry, in_force), []
     for path in _files(paths):
         try:
             rules.add_file(_read(path))
@@ -57,7 +68,7 @@ def rules_from(
     for manifest in in_cluster:
         try:
             if manifest.get("metadata", {}).get("name") not in replaced:
-                rules.add_object(manifest)
+                rules.add_object(manifest, is_in_force=bool(paths) and _is_ready(manifest))
         except PolicyError as error:
             mistakes += error.mistakes
     if mistakes and not paths:
@@ -66,6 +77,9 @@ def rules_from(
         raise click.ClickException("\n".join(failures))
     for mistake in mistakes:
         click.echo(f"Warning: left out the cluster's {mistake}", err=True)
+    for name in sorted(rules.objects.keys() - replaced):
+        for warning in rules.objects[name].warnings:
+            click.echo(f"Warning: the cluster's {warning}", err=True)
     return rules.rules
 
 
@@ -97,6 +111,11 @@ def policy_text(policy: Policy) -> str:
 
 class _List(msgspec.Struct):
     items: list[dict[str, Any]]
+
+
+def _is_ready(rule: dict[str, Any]) -> bool:
+    conditions = (rule.get("status") or {}).get("conditions") or ()
+    return any((each.get("type"), each.get("status")) == ("Ready", "True") for each in conditions)
 
 
 def _files(paths: Iterable[Path]) -> Iterator[Path]:

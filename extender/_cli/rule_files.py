@@ -5,11 +5,21 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
-import yaml
 
 from extender._framework.args import Args
-from extender._framework.document import read_documents
-from extender._framework.policy import MAX_RULES, Policy, PolicyError, RuleSpec, parse_policy
+from extender._framework.document import Mistake
+from extender._framework.policy import (
+    MAX_RULES,
+    InForce,
+    Policy,
+    PolicyError,
+    RuleSpec,
+    all_in_force,
+    documents_of,
+    none_in_force,
+    parse_document,
+    parse_policy,
+)
 from extender._framework.registry import Registry
 from extender._framework.validation import find_mistakes
 from extender._model.text import printable
@@ -35,10 +45,10 @@ class _RuleObject(Args):
 class RuleSet:
     """Each method raises PolicyError with every mistake in what it was given."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, in_force: InForce = none_in_force) -> None:
         self.objects: dict[str, RuleSpec] = {}
         self._policy: Policy | None = None
-        self._registry = registry
+        self._registry, self._in_force = registry, in_force
 
     @property
     def rules(self) -> Policy:
@@ -50,25 +60,20 @@ class RuleSet:
 
     def add_file(self, text: bytes) -> None:
         """Manifests of other kinds are passed over, as in a folder that a GitOps tool applies."""
-        try:
-            documents = read_documents(text)
-        except Exception:  # parse_policy says what is wrong with it
-            documents = []
-        if not any(_is_manifest(document) for document, _ in documents):
-            self._add_policy(text)
-            return
         mistakes: list[str] = []
-        for document, duplicates in documents:
-            mistakes += [printable(f"{each.path[-1]}: {each.problem}") for each in duplicates]
+        for document, slips in documents_of(text):
+            if is_manifest := _is_manifest(document):  # a policy locates its own slips
+                duplicates = (each for each in slips if not each.tolerable)
+                mistakes += [printable(f"{each.path[-1]}: {each.problem}") for each in duplicates]
             for item in _items(document):
                 try:
-                    self._add_document(item)
+                    self._add_document(item, [] if is_manifest else slips)
                 except PolicyError as error:
                     mistakes += error.mistakes
         if mistakes:
             raise PolicyError(*mistakes)
 
-    def add_object(self, manifest: dict[str, Any]) -> None:
+    def add_object(self, manifest: dict[str, Any], *, is_in_force: bool = False) -> None:
         if mistakes := find_mistakes(manifest, _RuleObject):
             metadata = manifest.get("metadata")
             name = metadata.get("name") if isinstance(metadata, dict) else None
@@ -79,22 +84,22 @@ class RuleSet:
         if len(name) > 63 or not re.search(_SUBDOMAIN, name):
             advice = "use up to 63 of a-z and 0-9, with '-' or '.' between them"
             raise PolicyError(f"rule {name[:100]!r}: metadata.name: {advice}")
-        rule = parse_rule(name, manifest["spec"], self._registry)
+        in_force = all_in_force if is_in_force else self._in_force
+        rule = parse_rule(name, manifest["spec"], self._registry, in_force)
         self._check_room([rule])
         self.objects[name] = rule
 
-    def _add_document(self, document: Any) -> None:
+    def _add_document(self, document: Any, slips: list[Mistake]) -> None:
         if not _is_manifest(document):
-            self._add_policy(yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False))
+            self._add_policy(parse_document(document, slips, self._registry, self._in_force))
         elif document["kind"] == KIND or str(document.get("apiVersion")).startswith(_GROUP):
             self.add_object(document)
         elif document["kind"] == "ConfigMap" and isinstance(document.get("data"), dict):
             text = str(document["data"].get(POLICY_KEY))
             if "kube-extender/" in text:
-                self._add_policy(text)
+                self._add_policy(parse_policy(text, self._registry, self._in_force))
 
-    def _add_policy(self, text: str | bytes) -> None:
-        policy = parse_policy(text, self._registry)
+    def _add_policy(self, policy: Policy) -> None:
         if self._policy is not None:
             raise PolicyError("it has a second SchedulingPolicy, and a cluster has only one")
         self._check_room(policy)

@@ -1,7 +1,8 @@
 """Typed arguments for plugins."""
 
+from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -16,6 +17,17 @@ class Args(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     policy's value and raises ValueError, as Duration and Quantity are. Checks across fields go in
     `__post_init__`.
     """
+
+    only_for_scores: ClassVar[frozenset[str]] = frozenset()
+    """The fields, as the policy writes them, that are a mistake in a rule that does not score."""
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        """Each field whose value works but cannot be meant, with the cause.
+
+        These reject an edit. A rule that is in force stays, with a warning, so this is the place
+        for a check that is added once the plugin is in use.
+        """
+        return ()
 
 
 class Duration(float):

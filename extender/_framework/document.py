@@ -1,10 +1,13 @@
 """Reads a policy's YAML within stated limits, noticing what a YAML loader lets pass."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
+
+from extender._telemetry.logs import describe
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -18,17 +21,11 @@ class DocumentError(Exception):
 class Mistake(NamedTuple):
     path: tuple[str | int, ...]
     problem: str
-
-
-def read_document(text: str | bytes) -> tuple[Any, list[Mistake]]:
-    """Return the document, and its duplicate keys."""
-    documents = read_documents(text)
-    if len(documents) > 1:
-        raise DocumentError(f"it has {len(documents)} YAML documents")
-    return documents[0]
+    tolerable: bool = False  # in a rule that is already in force
 
 
 def read_documents(text: str | bytes) -> list[tuple[Any, list[Mistake]]]:
+    """Return each document, with the mistakes that only its text shows."""
     if len(text) > MAX_BYTES:
         raise DocumentError(f"it is larger than {MAX_BYTES // 1024} KiB")
     try:
@@ -36,15 +33,19 @@ def read_documents(text: str | bytes) -> list[tuple[Any, list[Mistake]]]:
         trees = [t for t in yaml.compose_all(text, yaml.CSafeLoader) if t.value != ""]
         if not trees:
             raise DocumentError("it is empty")
-        duplicates = [list(_duplicates(tree, ())) for tree in trees]  # before merge keys apply
+        slips = [list(_slips(tree, ())) for tree in trees]  # before merge keys apply
         documents = map(yaml.CSafeLoader("").construct_document, trees)
-        return list(zip(documents, duplicates, strict=True))
+        return list(zip(documents, slips, strict=True))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise DocumentError(f"it is not valid YAML: {place}{error.problem}") from error
     except yaml.YAMLError as error:
         raise DocumentError(f"it is not valid YAML: {' '.join(str(error).split())}") from error
+    except DocumentError:
+        raise
+    except Exception as error:  # odd scalars trip the library
+        raise DocumentError(f"it is not valid YAML: {describe(error)}") from error
 
 
 def _check_limits(text: str | bytes) -> None:
@@ -77,10 +78,10 @@ def _check_limits(text: str | bytes) -> None:
             raise DocumentError(f"it has more than {MAX_VALUES:,} values, with aliases expanded")
 
 
-def _duplicates(tree: yaml.Node, path: tuple[str | int, ...]) -> Iterator[Mistake]:
+def _slips(tree: yaml.Node, path: tuple[str | int, ...]) -> Iterator[Mistake]:
     if isinstance(tree, yaml.SequenceNode):
         for index, item in enumerate(tree.value):
-            yield from _duplicates(item, (*path, index))
+            yield from _slips(item, (*path, index))
     elif isinstance(tree, yaml.MappingNode):
         seen: Counter[str] = Counter()
         for key, value in tree.value:
@@ -88,4 +89,9 @@ def _duplicates(tree: yaml.Node, path: tuple[str | int, ...]) -> Iterator[Mistak
             seen[name] += 1
             if seen[name] > 1:
                 yield Mistake((*path, name), f"duplicate key on line {key.start_mark.line + 1}")
-            yield from _duplicates(value, (*path, name))
+            yield from _slips(value, (*path, name))
+    elif tree.tag.endswith(":null") and not tree.value and path[-1:] != ("args",):
+        yield Mistake(path, "it has nothing under it; fill it in or remove it", tolerable=True)
+    elif tree.tag.endswith((":int", ":float")) and re.search(r"^[-+]?0[0-9]+$|:", tree.value):
+        base = 60 if ":" in tree.value else 8
+        yield Mistake(path, f"YAML reads {tree.value[:20]} in base {base}", tolerable=True)

@@ -1,15 +1,17 @@
 """The policy: which plugins are in force, on which pods and nodes, and how strictly."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
 from extender._framework.args import Args, Duration
-from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read_document
+from extender._framework.document import MAX_BYTES, DocumentError, Mistake, read_documents
 from extender._framework.feeds import build_with_feeds
+from extender._framework.meaning import meaningless
 from extender._framework.plugin import Plugin, overrides
 from extender._framework.registry import PluginClass, Registry, args_type
 from extender._framework.validation import convert, find_mistakes, unknown
@@ -33,13 +35,13 @@ _MAKING_ROOM = "preempt", "scaleUp", "move", "repair"
 Mode = Literal["enforce", "prefer", "audit"]
 
 
-class Match(Args):
+class Match(Args, omit_defaults=True):
     pod_selector: LabelSelector | None = None
     namespace_selector: LabelSelector | None = None
     node_selector: LabelSelector | None = None
 
 
-class RuleEntry(Args):
+class RuleEntry(Args, omit_defaults=True):
     name: Annotated[str, Meta(pattern=_NAME)]
     plugin: str
     mode: Mode = "enforce"
@@ -64,6 +66,7 @@ class PolicyFile(Args):
 class RuleSpec:
     entry: RuleEntry
     plugin: PluginClass
+    warnings: tuple[str, ...] = ()  # mistakes that are tolerated, because it is already in force
 
     @property
     def plugin_identity(self) -> object:
@@ -87,12 +90,23 @@ class RuleSpec:
 
 
 Policy = tuple[RuleSpec, ...]
+InForce = Callable[[RuleSpec], bool]
 
 
 class PolicyError(ValueError):
     def __init__(self, *mistakes: str) -> None:
         super().__init__("; ".join(mistakes))
         self.mistakes = mistakes
+
+
+def none_in_force(rule: RuleSpec) -> bool:
+    """Take every rule for an edit."""
+    return False
+
+
+def all_in_force(rule: RuleSpec) -> bool:
+    """Take every rule to be in force, as an upgrade must."""
+    return True
 
 
 def load_policy(path: Path, registry: Registry) -> Policy:
@@ -107,36 +121,67 @@ def read_policy_file(path: Path) -> bytes:
         raise PolicyError(f"it cannot be read: {error.strerror}") from error
 
 
-def parse_policy(text: str | bytes, registry: Registry) -> Policy:
+def parse_policy(
+    text: str | bytes, registry: Registry, in_force: InForce = none_in_force
+) -> Policy:
     """Return the rules, or raise PolicyError with every mistake."""
+    if len(documents := documents_of(text)) > 1:
+        raise PolicyError(f"it has {len(documents)} YAML documents")
+    return parse_document(*documents[0], registry, in_force)
+
+
+def documents_of(text: str | bytes) -> list[tuple[Any, list[Mistake]]]:
     try:
-        return _parse(text, registry)
+        return read_documents(text)
+    except DocumentError as error:
+        raise PolicyError(printable(str(error))) from error
+
+
+def parse_document(
+    document: object, slips: list[Mistake], registry: Registry, in_force: InForce
+) -> Policy:
+    try:
+        return _parse(document, slips, registry, in_force)
     except PolicyError:
         raise
-    except DocumentError as error:
-        raise PolicyError(str(error)) from error
     except Exception as error:  # odd scalars trip the libraries, and no edit may end the process
         raise PolicyError(printable(f"it is not valid YAML: {describe(error)}")) from error
 
 
-def _parse(text: str | bytes, registry: Registry) -> Policy:
-    document, mistakes = read_document(text)
-    mistakes += find_mistakes(document, PolicyFile)
+def _parse(document: object, slips: list[Mistake], registry: Registry, in_force: InForce) -> Policy:
+    mistakes = [each for each in slips if not each.tolerable] + find_mistakes(document, PolicyFile)
     rules = document.get("rules") if isinstance(document, dict) else None
     entries = dict(enumerate(rules[:MAX_RULES])) if isinstance(rules, list) else {}
     names: list[object] = []
+    policy = []
     for index, entry in entries.items():
-        if isinstance(entry, dict):
-            if (name := entry.get("name")) is not None and name in names:
-                mistakes.append(Mistake(("rules", index, "name"), "another rule has this name"))
-            names.append(name)
-            mistakes += _plugin_mistakes(entry, registry, ("rules", index))
-            mistakes += _conflicts(entry, registry, ("rules", index))
+        if not isinstance(entry, dict):
+            continue
+        path = "rules", index
+        if (name := entry.get("name")) is not None and name in names:
+            mistakes.append(Mistake((*path, "name"), "another rule has this name"))
+        names.append(name)
+        mistakes += _plugin_mistakes(entry, registry, path) + _conflicts(entry, registry, path)
+        if not any(each.path[:2] == path for each in mistakes):
+            rule = RuleSpec(convert(entry, RuleEntry), registry[entry["plugin"]])
+            doubts = _doubts(rule, entry, path, slips)
+            policy.append(replace(rule, warnings=tuple(_locate(d, entries) for d in doubts)))
+            mistakes += [] if in_force(policy[-1]) else doubts
     if mistakes:
         mistakes.sort(key=lambda each: [step for step in each.path[1:2] if isinstance(step, int)])
         raise PolicyError(*(_locate(mistake, entries) for mistake in mistakes))
-    checked = convert(document, PolicyFile).rules
-    return tuple(RuleSpec(entry, registry[entry.plugin]) for entry in checked)
+    return tuple(policy)
+
+
+def _doubts(
+    rule: RuleSpec, entry: dict[Any, Any], path: tuple[str, int], slips: list[Mistake]
+) -> list[Mistake]:
+    """What is wrong with a rule that would work all the same."""
+    args = convert(rule.entry.args or {}, args_type(rule.plugin))
+    found = meaningless(entry, rule.plugin, args, rule.weight)
+    doubts = [Mistake((*path, *each.path), each.problem) for each in found]
+    explained = {each.path for each in doubts}
+    return doubts + [each for each in slips if each.path[:2] == path and each.path not in explained]
 
 
 def _conflicts(entry: dict[Any, Any], registry: Registry, path: tuple[str, int]) -> list[Mistake]:

@@ -32,7 +32,9 @@ def find_mistakes(value: object, target: Any, path: FieldPath = ()) -> list[Mist
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     by_lowercase = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(str(name)[:100].lower(), by_lowercase, n=1)
+    typed = str(name)[:100].lower()
+    close = difflib.get_close_matches(typed, by_lowercase)
+    close.sort(key=lambda each: sorted(each) != sorted(typed))  # "mdoe" is as near to "move"
     choices = ", ".join(sorted(by_lowercase.values())) or "none"
     hint = f"did you mean {by_lowercase[close[0]]!r}?" if close else f"expected one of: {choices}"
     return f"unknown {what} {reprlib.repr(name)}; {hint}"

@@ -132,6 +132,7 @@ class Status(Report):
     waiting: list[Waiting]
     policy_valid: bool  # if so, `policy_error` is about publishing or about objects
     rejected_rules: list[RejectedRule]
+    policy_warnings: list[str]  # mistakes in rules that stay in force
     feeds: list[Check]
     holds: list[Hold]
     placeholders: list[Placeholder]

@@ -1,8 +1,9 @@
 """The first source of the plan: the policy in a ConfigMap."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from extender._framework.policy import PolicyError, parse_policy
+from extender._framework.policy import Policy, PolicyError, all_in_force, parse_policy
 from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
@@ -12,7 +13,7 @@ from extender._kube.events import EventRecorder, Subject
 from extender._kube.resource import CONFIG_MAPS
 from extender._model.config_map import ConfigMap, decode_config_map
 from extender._model.wire import DECODE_ERRORS
-from extender._plan.stored import POLICY_KEY
+from extender._plan.stored import POLICY_KEY, STAYS
 from extender._telemetry import metrics
 from extender._telemetry.logs import log
 
@@ -47,26 +48,26 @@ class PolicySource:
         self.error: str | None = None  # why the latest text is not valid
         self._config_map, self._registry, self._events = config_map, registry, events
         self._seen: ConfigMap | None = None
-        self._judged: tuple[str | None] | None = None  # the text, or its absence
+        self._judged: tuple[str | None, str | None] | None = None  # the text, and the plan's
 
-    async def read(self, plan_version: int | None) -> str | None:
-        """The policy's text, if it is valid."""
+    async def read(self, plan_version: int | None, published: str | None) -> str | None:
+        """The policy's text, if it is valid as an edit of the `published` one."""
         self._seen = await self._config_map.read()
         text = self._seen.data.get(POLICY_KEY) if self._seen else None
-        if self._judged != (text,):
-            self._judged, self.error = (text,), None
+        is_new = self._judged is None or self._judged[0] != text
+        if self._judged != (text, published):
+            self._judged, self.error = (text, published), None
             try:
                 if text is None:
                     raise PolicyError(f"the ConfigMap or its key {POLICY_KEY} does not exist")
-                parse_policy(text, self._registry)
+                policy = parse_policy(text, self._registry, self._rules_of(published).__contains__)
             except PolicyError as error:
                 self.error = str(error)
-                metrics.POLICY_REJECTIONS.inc()
-                key = f"{self._config_map.namespace}/{self._config_map.name}"
-                log.error(
-                    "Rejected policy", configMap=key, err=self.error, planVersion=plan_version
-                )
-                self.warn("PolicyRejected", self.error)
+                if is_new:
+                    self._reject(self.error, plan_version)
+            else:
+                if is_new and (warnings := [each for rule in policy for each in rule.warnings]):
+                    self.warn("PolicyHasMistakes", f"{'; '.join(warnings)} ({STAYS})")
         return None if self.error else text
 
     def warn(self, reason: str, message: str) -> None:
@@ -75,3 +76,14 @@ class PolicySource:
             namespace, name = self._config_map.namespace, self._config_map.name
             subject = Subject("ConfigMap", namespace, name, self._seen.uid)
             self._events.record(subject, "Warning", reason, message)
+
+    def _reject(self, error: str, plan_version: int | None) -> None:
+        metrics.POLICY_REJECTIONS.inc()
+        key = f"{self._config_map.namespace}/{self._config_map.name}"
+        log.error("Rejected policy", configMap=key, err=error, planVersion=plan_version)
+        self.warn("PolicyRejected", error)
+
+    def _rules_of(self, published: str | None) -> Policy:
+        with suppress(PolicyError):
+            return parse_policy(published or "", self._registry, all_in_force)
+        return ()

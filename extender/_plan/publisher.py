@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from extender._clock import Clock
-from extender._framework.policy import PolicyError, parse_policy
+from extender._framework.policy import PolicyError, all_in_force, parse_policy
 from extender._framework.registry import Registry
 from extender._kube.client import ADMISSION_TIMEOUT
 from extender._kube.errors import ApiError
@@ -97,8 +97,9 @@ class Publisher:
 
     async def _reconcile(self, sighting: Sighting) -> None:
         text, stored, version = None, _content(sighting.stored), version_of(sighting.stored)
+        plan = stored or sighting.in_force
         try:
-            text = await self._policy.read(sighting.version)
+            text = await self._policy.read(sighting.version, plan.policy_text if plan else None)
             if self._objects is not None:
                 await self._objects.read()
         except ApiError as error:
@@ -116,7 +117,6 @@ class Publisher:
             else:
                 self._fall_behind(version, f"the edit is not published: {_NOT_OURS}")
             if self._objects is not None:
-                plan = stored or sighting.in_force
                 delay = self._delay if wanted or stored else _NO_POLICY
                 self._objects.report(plan.objects if plan else (), delay, self._may_publish())
         edited = stored is None or text != stored.policy_text
@@ -141,7 +141,7 @@ class Publisher:
         if self._names[0] != text:
             self._names = text, None
             with suppress(PolicyError):
-                rules = parse_policy(text, self._registry)
+                rules = parse_policy(text, self._registry, all_in_force)
                 self._names = text, frozenset(rule.entry.name for rule in rules)
         return self._names[1]
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from extender._clock import Clock
-from extender._framework.policy import MAX_RULES, PolicyError
+from extender._framework.policy import MAX_RULES, PolicyError, all_in_force
 from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
@@ -29,6 +30,12 @@ SCHEDULING_RULES = Resource(API_VERSION, PLURAL)
 _MAX_BYTES = 512 * 1024  # of all objects. With the largest policy, they fit a ConfigMap's 1 MiB.
 
 
+class _Verdict(NamedTuple):
+    revision: Revision
+    mistakes: str | None
+    tolerable: bool  # while that spec is in force
+
+
 class RuleObjects:
     def __init__(
         self, client: KubeClient, registry: Registry, events: EventRecorder, clock: Clock
@@ -39,7 +46,7 @@ class RuleObjects:
         self._statuses = StatusWriter(client, events, clock)
         self._listed: list[SchedulingRule] | None = None  # oldest first
         self._list_error: str | None = None
-        self._mistakes: dict[str, tuple[Revision, str | None]] = {}  # by name
+        self._verdicts: dict[str, _Verdict] = {}  # by name
 
     @property
     def error(self) -> str | None:
@@ -72,13 +79,13 @@ class RuleObjects:
             self._list_error = f"SchedulingRules are not followed: {error}"
             return
         self._listed = sorted(found.values(), key=lambda o: (o.metadata.creation_timestamp, o.key))
-        self._list_error, judged, self._mistakes = None, self._mistakes, {}
+        self._list_error, judged, self._verdicts = None, self._verdicts, {}
         for revision in map(_revision, self._listed):
             known = judged.get(revision.name)
-            if known is None or known[0] != revision:
-                known = revision, self._find_mistakes(revision)
+            if known is None or known.revision != revision:
+                known = self._judge(revision)
                 await asyncio.sleep(0)  # each builds a plugin, and requests must not wait for all
-            self._mistakes[revision.name] = known
+            self._verdicts[revision.name] = known
 
     def select(self, taken: Collection[str], in_force: Sequence[Revision]) -> tuple[Revision, ...]:
         """What the plan should hold, beside a policy whose rules have the names `taken`."""
@@ -92,7 +99,9 @@ class RuleObjects:
             if each.uid in last_good:
                 room.add(last_good[each.uid])
         for each in self._listed:
-            revision, mistakes = self._mistakes[each.key]
+            revision, mistakes, tolerable = self._verdicts[each.key]
+            if tolerable and each.uid in last_good and last_good[each.uid].spec == revision.spec:
+                mistakes = None
             if rejection := Readiness("Invalid", mistakes) if mistakes else room.add(revision):
                 self.rejected[each.key] = rejection
         return tuple(room.chosen[name] for name in sorted(room.chosen))
@@ -103,7 +112,7 @@ class RuleObjects:
         for each in self._listed or ():
             last_good, rejection = stored.get(each.uid), self.rejected.get(each.key)
             if last_good == _revision(each):
-                readiness = Readiness("InForce", "The rule is in force.")
+                readiness = Readiness.in_force(self._verdicts[each.key].mistakes)
             elif rejection:
                 readiness = rejection.with_last_good(last_good)
             elif delay:
@@ -115,12 +124,12 @@ class RuleObjects:
                 wanted.append((each, readiness))
         self._statuses.want(wanted)
 
-    def _find_mistakes(self, revision: Revision) -> str | None:
+    def _judge(self, revision: Revision) -> _Verdict:
         try:
-            parse_rule(revision.name, revision.spec, self._registry)
+            rule = parse_rule(revision.name, revision.spec, self._registry, all_in_force)
         except PolicyError as error:
-            return str(error)
-        return None
+            return _Verdict(revision, str(error), tolerable=False)
+        return _Verdict(revision, "; ".join(rule.warnings) or None, tolerable=True)
 
 
 class _Room:

@@ -11,7 +11,7 @@ from extender._kube.errors import ApiError
 from extender._kube.events import EventRecorder, Subject
 from extender._kube.resource import Resource
 from extender._plan.scheduling_rule import API_VERSION, KIND, PLURAL, SchedulingRule
-from extender._plan.stored import Revision
+from extender._plan.stored import STAYS, Revision
 from extender._telemetry.logs import LogThrottle, log
 
 _STATUS = Resource(API_VERSION, f"{PLURAL}/status")
@@ -21,6 +21,11 @@ _MAX_MESSAGE = 4096
 class Readiness(NamedTuple):
     reason: Literal["InForce", "Invalid", "NameTaken", "LimitExceeded", "NotPublished"]
     message: str
+
+    @classmethod
+    def in_force(cls, mistakes: str | None) -> "Readiness":
+        warning = mistakes and f"{mistakes[:_MAX_MESSAGE]} ({STAYS})"
+        return cls("InForce", warning or "The rule is in force.")
 
     def with_last_good(self, revision: Revision | None) -> "Readiness":
         suffix = f" (generation {revision.generation} stays in force)" if revision else ""

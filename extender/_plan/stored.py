@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from extender._framework.policy import Policy, PolicyError, parse_policy
+from extender._framework.policy import Policy, PolicyError, all_in_force, parse_policy
 from extender._framework.registry import Registry
 from extender._model.config_map import ConfigMap
 from extender._model.wire import DECODE_ERRORS
@@ -17,6 +17,7 @@ from extender._plan.scheduling_rule import parse_rule
 
 POLICY_KEY = "policy.yaml"
 POLICY_ONLY, WITH_OBJECTS = "1", "2"
+STAYS = "it stays in force, but its next edit must correct this"
 _OBJECTS_KEY = "schedulingrules.json"
 
 
@@ -59,8 +60,8 @@ class Content:
         return data
 
     def parse(self, registry: Registry) -> Policy:
-        added = (parse_rule(each.name, each.spec, registry) for each in self.objects)
-        rules = (*parse_policy(self.policy_text, registry), *added)
+        added = (parse_rule(each.name, each.spec, registry, all_in_force) for each in self.objects)
+        rules = (*parse_policy(self.policy_text, registry, all_in_force), *added)
         if len({rule.entry.name for rule in rules}) < len(rules):
             raise PolicyError("two of its rules have the same name")
         return rules

@@ -1,11 +1,11 @@
 """A node, a zone or any other domain may hold only so many pods of a group."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Annotated
 
 from msgspec import Meta
 
-from extender import Args, Node, Plugin, Pod
+from extender import Args, Node, Plugin, Pod, label_key_mistake
 
 
 class GroupCapArgs(Args):
@@ -13,6 +13,17 @@ class GroupCapArgs(Args):
     topology_key: Annotated[str, Meta(min_length=1)] | None = None
     group_by: tuple[str, ...] = ()
     count_terminating: bool = True
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        if self.topology_key and (problem := label_key_mistake(self.topology_key, "node")):
+            yield "topologyKey", problem
+        for index, key in enumerate(self.group_by):
+            if key == "metadata.namespace":
+                continue
+            if key.lower() in ("namespace", "kubernetes.io/metadata.name"):
+                yield f"groupBy[{index}]", "a pod's namespace is written metadata.namespace"
+            elif problem := label_key_mistake(key, "pod"):
+                yield f"groupBy[{index}]", problem
 
 
 class GroupCap(Plugin[GroupCapArgs]):

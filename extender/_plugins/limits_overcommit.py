@@ -1,6 +1,6 @@
 """Limits may add up to only so many times a node's allocatable."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from extender import Args, Node, Plugin, Pod, format_amount
-from extender._plugins.resource_names import check_resource_names
+from extender._plugins.resource_names import check_resource_names, resource_name_mistake
 
 # Without a limit, a container can use all of these, and none of any other resource.
 _UNBOUNDED = ("cpu", "memory", "ephemeral-storage")
+_LEAST_PERCENTAGE = 50  # nobody means such a multiple
 
 
 class LimitsOvercommitArgs(Args):
@@ -20,6 +21,19 @@ class LimitsOvercommitArgs(Args):
 
     def __post_init__(self) -> None:
         check_resource_names(self.ratios)
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        for name, ratio in self.ratios.items():
+            field = f"ratios.{name}"
+            if problem := resource_name_mistake(name):
+                yield field, problem
+            elif name == "pods":
+                yield field, "no container has a limit of pods; GroupCap caps their number"
+            elif ratio >= _LEAST_PERCENTAGE:
+                yield (
+                    field,
+                    f"it is a multiple of allocatable; {ratio:g}% is written {ratio / 100:g}",
+                )
 
 
 class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from extender import Args, Duration, Node, Plugin, Pod, PolledFeed, format_amount
 from extender._plugins.load_samples import (
@@ -34,6 +34,13 @@ class LoadAwareArgs(Args):
             raise ValueError("interval must be shorter than maxSampleAge")
         if self.prometheus and (unmeasured := self.max.keys() - self.prometheus.queries.keys()):
             raise ValueError(f"max has {min(unmeasured)}, but prometheus.queries does not")
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        for name, threshold in self.max.items():
+            if problem := threshold.ceiling_mistake(name):
+                yield f"max.{name}", problem
+        for field, problem in self.prometheus.find_mistakes() if self.prometheus else ():
+            yield f"prometheus.{field}", problem
 
 
 class LoadAware(Plugin[LoadAwareArgs]):

@@ -5,6 +5,8 @@ What is odd in an answer is left out and named in `Reading.problems`. The rest i
 
 import asyncio
 import math
+import re
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -19,6 +21,9 @@ Resource = Literal["cpu", "memory"]
 
 # 1 - rate(idle) dips a little below 0 on an idle node. Beyond these, a value measures nothing.
 _LOWEST, _HIGHEST = -0.1, 1e6
+
+_BASE_URL = re.compile(r"https?://[^/?#\s]+(/[^?#\s]*)?")
+_PERCENTAGE = re.compile(r"\*\s*100\b|\b100\s*[-*]")
 
 
 class Sample(NamedTuple):
@@ -40,6 +45,23 @@ class Prometheus(Args):
     queries: Annotated[dict[Resource, str], Meta(min_length=1)]
     node_label: str = "node"
     timestamp_query: str | None = None
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        is_a_page = re.search(r"/(api/v1(/query\w*)?|graph)/?$", self.url)
+        if is_a_page or not _BASE_URL.fullmatch(self.url):
+            yield "url", "give the server's address, to which /api/v1/query is added"
+        if not re.fullmatch(r"[^\s{}=]+", self.node_label):
+            yield "nodeLabel", "give the name of the one label that holds the node's name"
+        queries = {f"queries.{name}": query for name, query in self.queries.items()}
+        for field, query in {**queries, "timestampQuery": self.timestamp_query}.items():
+            if query is None:
+                continue
+            if not query.strip():
+                yield field, "it is empty"
+            elif "$__" in query:
+                yield field, "it has a variable that only Grafana fills in"
+            elif _PERCENTAGE.search(query) and not re.search(r"/\s*100\b|0\.01\b", query):
+                yield field, "it gives a percentage, and must give a fraction from 0 to 1"
 
 
 class _Point(NamedTuple):

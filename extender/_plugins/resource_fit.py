@@ -1,18 +1,20 @@
 """Requests must fit in allocatable, less headroom."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from extender import Args, Node, Plugin, Pod, format_amount
 from extender._plugins.portion import Portion
-from extender._plugins.resource_names import check_resource_names
+from extender._plugins.resource_names import check_resource_names, resource_name_mistake
 
 _ALWAYS_LISTED = ("cpu", "memory", "ephemeral-storage")
 
 
 class ResourceFitArgs(Args):
+    only_for_scores = frozenset({"strategy", "resources"})
+
     strategy: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
     headroom: dict[str, Portion] = {}
     ignored_resources: frozenset[str] = frozenset()
@@ -22,6 +24,20 @@ class ResourceFitArgs(Args):
 
     def __post_init__(self) -> None:
         check_resource_names([*self.headroom, *self.ignored_resources, *(self.resources or ())])
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        for name, portion in self.headroom.items():
+            if problem := resource_name_mistake(name) or portion.mistake(name):
+                yield f"headroom.{name}", problem
+            elif name in self.ignored_resources:
+                yield f"headroom.{name}", "it is never kept free, as ignoredResources has it too"
+        for field, names in (
+            ("ignoredResources", self.ignored_resources),
+            ("resources", self.resources),
+        ):
+            for name in sorted(names or ()):
+                if problem := resource_name_mistake(name):
+                    yield f"{field}.{name}", problem
 
 
 class ResourceFit(Plugin[ResourceFitArgs]):

@@ -1,7 +1,7 @@
 """Only so many pods may be starting on a node at once."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
 from typing import Annotated
 
@@ -18,6 +18,10 @@ class StartupThrottleArgs(Args):
     def __post_init__(self) -> None:
         if (self.max is None) == (self.per_core is None):
             raise ValueError("give exactly one of max and perCore")
+
+    def find_mistakes(self) -> Iterable[tuple[str, str]]:
+        if self.max_startup_time < 1:
+            yield "maxStartupTime", "no pod counts for under a second; minutes are written as in 5m"
 
 
 class StartupThrottle(Plugin[StartupThrottleArgs]):

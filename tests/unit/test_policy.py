@@ -47,7 +47,7 @@ def test_the_policies_in_the_docs_load(page):
         CLEAN.rstrip(),
         json.dumps(yaml.safe_load(CLEAN)),
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
-        CLEAN + "  match:\n",
+        CLEAN + "  match: null\n",
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):

@@ -72,6 +72,7 @@ spec:
                   podSelector: &selector
                     description: A label selector.
                     type: object
+                    nullable: true  # or one with nothing under it would be dropped, unnoticed
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
                       matchLabels:
