@@ -43,6 +43,10 @@ class ResourceFitArgs(Args):
 class ResourceFit(Plugin[ResourceFitArgs]):
     scores_on_request = True
 
+    def __init__(self, args: ResourceFitArgs) -> None:
+        super().__init__(args)
+        self.redundant = not args.headroom
+
     def filter(self, pod: Pod, node: Node) -> str | None:
         if (resource := self._short_of(pod, node)) is None:
             return None
