@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../policy.schema.json
-# At most two brokers of each Kafka cluster in a zone, whatever their namespaces.
+# At most two brokers of each Kafka cluster in a zone. Another namespace has its own clusters.
 apiVersion: kube-extender/v1
 kind: SchedulingPolicy
 rules:
@@ -10,4 +10,4 @@ rules:
   args:
     max: 2
     topologyKey: topology.kubernetes.io/zone
-    groupBy: [cluster]
+    groupBy: [metadata.namespace, cluster]

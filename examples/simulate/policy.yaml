@@ -7,4 +7,4 @@ rules:
 - name: spread-brokers
   plugin: GroupCap
   match: {podSelector: {matchLabels: {role: broker}}}
-  args: {max: 2, topologyKey: topology.kubernetes.io/zone, groupBy: [cluster]}
+  args: {max: 2, topologyKey: topology.kubernetes.io/zone, groupBy: [metadata.namespace, cluster]}

@@ -25,9 +25,9 @@ class _Breach:
 
 
 def find_breaches(engine: Engine) -> reports.Findings:
-    """Draining nodes and exempt pods are left out: no rule holds them to account."""
+    """Nodes that are being removed and exempt pods are left out: no rule holds them to account."""
     nodes = engine.cache.nodes
-    serving = [node for node in nodes.values() if not node.draining]
+    serving = [node for node in nodes.values() if not node.leaving]
     placed = [pod for node in serving for pod in node.pods]
     pods = [pod for pod in placed if not pod.decode_error and not engine.exemption(pod)]
     pods.sort(key=lambda pod: (-pod.created, pod.key))  # the newest is the one that overfilled

@@ -68,7 +68,9 @@ def _domain_key(engine: Engine, pod: Pod, template: Node) -> str | None:
 def _accepts(engine: Engine, pod: Pod, template: Node, changes: Mapping[str, str | None]) -> bool:
     labels = {**template.labels, HOSTNAME: _NEW, **changes}
     kept = FrozenMap({key: value for key, value in labels.items() if value is not None})
-    node = replace(engine.fresh_node(template), name=_NEW, uid="", labels=kept, draining=())
+    node = replace(
+        engine.fresh_node(template), name=_NEW, uid="", labels=kept, draining=(), leaving=False
+    )
     daemons = [replace(p, uid=f"{p.uid}/{_NEW}", node_name=_NEW) for p in template.pods if p.daemon]
     with engine.what_if(nodes=[node], pods=daemons):
         return engine.check(pod, _NEW) is None

@@ -22,6 +22,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     allocatable: Mapping[str, int] = Amounts()
     draining: tuple[Taint, ...] = ()  # what marks it as draining; a cordon appears as its taint
+    leaving: bool = False  # it is being removed, where a mere cordon may be lifted again
     pods: Collection[Pod] = ()
     requests: Mapping[str, int] = Amounts()  # the sum over `pods`
     limits: Mapping[str, int] = Amounts()  # likewise; a missing limit adds nothing
@@ -74,6 +75,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
         taints=taints,
         allocatable=amounts(node.status.allocatable),
         draining=draining,
+        leaving=bool(meta.deletion_timestamp) or any(t.key != CORDON.key for t in draining),
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
         unreachable=_Condition("Ready", "Unknown") in (node.status.conditions or ())
         or any(taint.key == "node.kubernetes.io/unreachable" for taint in taints),

@@ -7,6 +7,8 @@ from msgspec import Meta
 
 from extender import Args, Node, Plugin, Pod, label_key_mistake
 
+_NAMESPACE = "metadata.namespace"
+
 
 class GroupCapArgs(Args):
     max: Annotated[int, Meta(ge=0)]
@@ -18,7 +20,7 @@ class GroupCapArgs(Args):
         if self.topology_key and (problem := label_key_mistake(self.topology_key, "node")):
             yield "topologyKey", problem
         for index, key in enumerate(self.group_by):
-            if key == "metadata.namespace":
+            if key == _NAMESPACE:
                 continue
             if key.lower() in ("namespace", "kubernetes.io/metadata.name"):
                 yield f"groupBy[{index}]", "a pod's namespace is written metadata.namespace"
@@ -31,7 +33,7 @@ class GroupCap(Plugin[GroupCapArgs]):
 
     def __init__(self, args: GroupCapArgs) -> None:
         super().__init__(args)
-        self._counts: dict[Hashable, int] = {}  # by domain and group, draining nodes left out
+        self._counts: dict[Hashable, int] = {}  # by domain and group, leaving nodes left out
 
     def filter(self, pod: Pod, node: Node) -> str | None:
         if self.domain(node) is None:
@@ -50,18 +52,19 @@ class GroupCap(Plugin[GroupCapArgs]):
         return f"{self._count(pod, node)} of {self.args.max} pods{group}{place}"
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        if not node.draining and self._is_counted(pod):
+        if not node.leaving and self._is_counted(pod):
             key = self.domain(node), self.shape(pod)
             self._counts[key] = self._counts.get(key, 0) + 1
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        if not node.draining and self._is_counted(pod):
+        if not node.leaving and self._is_counted(pod):
             key = self.domain(node), self.shape(pod)
             if remaining := self._counts.pop(key) - 1:
                 self._counts[key] = remaining
 
     def shape(self, pod: Pod) -> tuple[str, ...]:
-        return tuple([pod.labels.get(key, "") for key in self.args.group_by])
+        keys = self.args.group_by
+        return tuple([pod.namespace if k == _NAMESPACE else pod.labels.get(k, "") for k in keys])
 
     def domain(self, node: Node) -> str | None:
         key = self.args.topology_key
@@ -70,7 +73,7 @@ class GroupCap(Plugin[GroupCapArgs]):
     def _count(self, pod: Pod, node: Node) -> int:
         group = self.shape(pod)
         count = self._counts.get((self.domain(node), group), 0)
-        if node.draining:  # its pods make way for replacements elsewhere, but not on itself
+        if node.leaving:  # its pods make way for replacements elsewhere, but not on itself
             count += sum(self._is_counted(p) and self.shape(p) == group for p in node.pods)
         return count
 

@@ -3,11 +3,18 @@
 import math
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
 from extender import Args, Duration, Node, Plugin, Pod
+
+_SLOW = 60  # seconds, after which a pod may just as well never turn Ready
+
+
+class _Start(NamedTuple):
+    since: float
+    workload: Hashable
 
 
 class StartupThrottleArgs(Args):
@@ -31,44 +38,48 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
     def __init__(self, args: StartupThrottleArgs) -> None:
         super().__init__(args)
         self._limits: dict[str, int] = {}
-        self._deadlines: dict[str, dict[str, float]] = {}  # by node and UID: when it stops counting
+        self._starts: dict[str, dict[str, _Start]] = {}  # by node and UID
 
     def filter(self, pod: Pod, node: Node) -> str | None:
-        full = self._starting(node) >= self._limits[node.name]
-        return "too many pods are starting" if full else None
+        if len(starting := self._starting(node)) < self._limits[node.name]:
+            return None
+        # A failing probe or a missing volume looks like a slow start, and must not stop others.
+        # The pod that passes is not slow, so they pass one at a time.
+        now, workload = self.now(), self.shape(pod)
+        if all(each.since + _SLOW <= now and each.workload != workload for each in starting):
+            return None
+        return "too many pods are starting"
 
     def score(self, pod: Pod, node: Node) -> float:
-        return 100 * (1 - self._starting(node) / self._limits[node.name])
+        return 100 * (1 - len(self._starting(node)) / self._limits[node.name])
 
     def figures(self, pod: Pod, node: Node) -> str:
-        return f"{self._starting(node)} of {self._limits[node.name]} pods starting"
+        return f"{len(self._starting(node))} of {self._limits[node.name]} pods starting"
 
     def node_added(self, node: Node) -> None:
         # Exact arithmetic: in floats, 0.29 per core on 100 cores rounds down to 28.
         by_cores = Fraction(str(self.args.per_core or 0)) * node.allocatable["cpu"] // 1000
         self._limits[node.name] = self.args.max or max(1, by_cores)
-        self._deadlines[node.name] = {}
+        self._starts[node.name] = {}
 
     def node_removed(self, node: Node) -> None:
-        del self._limits[node.name], self._deadlines[node.name]
+        del self._limits[node.name], self._starts[node.name]
 
     def pod_added(self, pod: Pod, node: Node) -> None:
-        if not pod.ready and self.matches(pod):
-            deadline = (pod.scheduled or pod.created) + self.args.max_startup_time
-            self._deadlines[node.name][pod.uid] = deadline
+        if not (pod.ready or pod.failing or pod.terminating) and self.matches(pod):
+            self._starts[node.name][pod.uid] = _Start(pod.scheduled or pod.created, self.shape(pod))
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        self._deadlines[node.name].pop(pod.uid, None)
+        self._starts[node.name].pop(pod.uid, None)
 
     def shape(self, pod: Pod) -> Hashable:
-        return ()
+        return pod.namespace, pod.owner
 
     def expires(self, node: Node) -> float:
-        return min(self._deadlines_ahead(node), default=math.inf)
+        now, ages = self.now(), (_SLOW, self.args.max_startup_time)
+        times = (each.since + age for each in self._starting(node) for age in ages)
+        return min((time for time in times if time > now), default=math.inf)
 
-    def _starting(self, node: Node) -> int:
-        return len(self._deadlines_ahead(node))
-
-    def _deadlines_ahead(self, node: Node) -> list[float]:
-        now = self.now()
-        return [deadline for deadline in self._deadlines[node.name].values() if deadline > now]
+    def _starting(self, node: Node) -> list[_Start]:
+        now, limit = self.now(), self.args.max_startup_time
+        return [each for each in self._starts[node.name].values() if each.since + limit > now]

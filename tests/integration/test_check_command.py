@@ -55,7 +55,11 @@ def breaches(text):
 
 def test_only_groups_above_their_cap_are_reported(api, live):
     api.create_all([node("a1", zone="a"), node("a2", zone="a"), node("b1", zone="b"), node("bare")])
-    api.create(node("leaving", zone="b", unschedulable=True))
+    api.create(
+        node(
+            "leaving", zone="b", taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
+        )
+    )
     layout = {"red": ["a1", "a1", "a2", "b1", "b1", "leaving"], "blue": ["a1", "a2", "bare"]}
     layout["green"] = ["a2"] * 4
     api.create_all(

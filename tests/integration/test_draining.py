@@ -130,7 +130,7 @@ def test_surge_has_room_when_each_revision_is_its_own_group(api, deploy):
     assert run_until_only(api, "2") == 2
 
 
-def test_evicted_pod_is_replaced_in_its_zone_while_it_still_terminates(sandbox, api, deploy):
+def test_evicted_pod_is_replaced_in_its_zone_once_it_has_terminated(sandbox, api, deploy):
     deploy(one_per_zone(), surge=0, unavailable=1)
     [(evicted, drained)] = [(p, n) for p, n in placements(api).items() if n.startswith("x")]
 
@@ -138,10 +138,24 @@ def test_evicted_pod_is_replaced_in_its_zone_while_it_still_terminates(sandbox, 
     drain = ["drain", drained, "--grace-period=3600", f"--cache-dir={sandbox.directory}/kubectl"]
     with subprocess.Popen([*kubectl, *drain]) as draining:
         try:
-            wait_until(lambda: len(placements(api)) == 3, "the replacement")
+            wait_until(lambda: refused_pods(api), "the replacement to be refused")
             assert placements(api)[evicted] == drained
-            assert {"x1", "x2"} < set(placements(api).values())
         finally:
             api.delete("Pod", evicted)
     assert draining.returncode == 0
-    assert zones(api) == {"x": 1, "y": 1}
+    wait_until(lambda: zones(api) == {"x": 1, "y": 1}, "the replacement")
+
+
+def test_a_cordon_frees_no_place_in_the_zone_but_a_mark_for_removal_does(sandbox, api, serve):
+    api.create_all([node("x1", zone="x"), node("x2", zone="x"), broker("occupant", "x1")])
+    sandbox.start_scheduler(extender := serve(policy=one_per_zone()))
+    waiting = api.create(broker("waiting"))
+    wait_until(lambda: refused_pods(api))
+
+    for cordoned in True, False:
+        api.patch("Node", "x1", {"spec": {"unschedulable": cordoned}})
+        wait_for_status(extender, drainingNodes=int(cordoned))
+        assert "the group is at its cap" in extender.bind(waiting, "x2")
+
+    api.patch("Node", "x1", {"spec": {"taints": [SPOT]}})
+    assert wait_until(lambda: api.node_of("waiting")) == "x2"

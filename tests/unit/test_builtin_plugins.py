@@ -128,7 +128,8 @@ def test_group_cap_counts_terminating_pods_unless_told_not_to(args, feasible):
     assert world.filter(make_pod("new")) == feasible
 
 
-def test_group_cap_lets_a_draining_nodes_pod_be_replaced_but_not_on_that_node():
-    nodes = [make_node("a", zone="e", unschedulable=True), make_node("b", zone="e")]
+def test_group_cap_lets_a_leaving_nodes_pod_be_replaced_but_not_on_that_node():
+    taint = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
+    nodes = [make_node("a", zone="e", unschedulable=True, taints=[taint]), make_node("b", zone="e")]
     world = under("GroupCap", {"max": 1, "topologyKey": ZONE}, nodes, [make_pod("old", node="a")])
     assert world.filter(make_pod("new", tolerations=[{"operator": "Exists"}])) == ["b"]
