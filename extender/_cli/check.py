@@ -63,7 +63,7 @@ def check(
 
     from extender._cli.check_report import print_report
     from extender._cli.live_cluster import load_cluster
-    from extender._engine.breaches import find_breaches
+    from extender._engine.findings import find_breaches
 
     report = find_breaches(uvloop.run(load_cluster(policy, kubeconfig, timeout)))
     if output == "json":

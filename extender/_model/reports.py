@@ -42,6 +42,26 @@ class Audit(Report):
     workloads: dict[str, int]  # those that it would have refused most often
 
 
+class BreachSummary(Report):
+    reason: str
+    node: str  # that of its newest pod
+    newest_pod: str
+    pods: int
+    excess: int
+
+
+class Breaches(Report):
+    """How the running pods stand with an enforced rule."""
+
+    count: int
+    pods: int
+    excess: int  # the fewest that would have to leave
+    excess_complete: bool  # or there are more, too many to count between requests
+    largest: list[BreachSummary]
+    unjudged: int  # pods on which the plugin failed
+    error: str | None
+
+
 class RuleStatus(Rule):
     silenced: bool
     report: list[dict[str, str | float]]
@@ -198,6 +218,7 @@ class Breach(Report):
     figures: str | None  # those that the first pod would meet if it arrived now
     nodes: list[str]
     pods: list[str]
+    excess: list[str]  # the fewest that would have to move
 
 
 class RuleFindings(Rule):

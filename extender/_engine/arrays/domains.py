@@ -51,6 +51,16 @@ class Domains:
     def of(self, slots: Indexes) -> Indexes:
         return self._covering_all_slots().take(slots)
 
+    def as_declared(self) -> dict[Hashable, set[str]]:
+        """The nodes by the plugin's own key, so with those that stand apart."""
+        nodes: dict[Hashable, set[str]] = {}
+        for name in self.by_node:
+            nodes.setdefault(self.key_of(name), set()).add(name)
+        return nodes
+
+    def key_of(self, node_name: str) -> Hashable:
+        return self.apart.get(node_name, self._keys[self.by_node[node_name]])
+
     def touch(self, node_name: str) -> None:
         self._outdate(self.by_node[node_name])
         if node_name in self.apart:
