@@ -76,7 +76,7 @@ def scheduler_config(
         from extender._cli.loading import policy_from, registry_with
 
         for rule in policy_from(policy, registry_with(plugins)):
-            unadvertised |= rule.plugin.unadvertised_resources
+            unadvertised |= rule.build_plugin().unadvertised_resources
     configuration = config.scheduler_config(
         url=url,
         weight=weight,

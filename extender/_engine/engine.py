@@ -22,7 +22,9 @@ from extender._engine.filters import CachedCluster
 from extender._engine.holds import crowds_out_preemptor, holds_that_yield
 from extender._engine.host import Failed, PluginEvent, PluginHost, Surroundings
 from extender._engine.rule import Rule
+from extender._engine.unallocated import Unallocated
 from extender._framework.keeping import KeptFields
+from extender._framework.plugin import overrides
 from extender._framework.policy import Mode, Policy, RuleSpec
 from extender._framework.registry import PluginClass
 from extender._model import reasons
@@ -99,6 +101,7 @@ class Engine:
         self.kept_fields.add(spec.plugin for spec in policy)
         current = {rule.name: rule for rule in self.rules}
         self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
+        self._guards = [r for r in self.rules if overrides(r.spec.plugin, "needs_allocation")]
         self.cache.registry.replace_listeners(
             [self._slots, self._cluster, *(rule.host for rule in self.rules)]
         )
@@ -257,7 +260,7 @@ class Engine:
 
     def filters(self, pod: Pod) -> Filters:
         """For a pod with its whole spec. Valid until the cache changes, if only in a what-if."""
-        ignored = {name for rule in self.rules for name in rule.spec.plugin.unadvertised_resources}
+        ignored = {name for rule in self.rules for name in rule.host.plugin.unadvertised_resources}
         volumes = self.volume_terms(pod) if pod.spec.claims else ()
         return Filters(pod, self._cluster, ignored, volumes, self.attach_limit)
 
@@ -338,6 +341,8 @@ class Engine:
         cache, refused = self.cache, Refused()
         unusual = {*cache.registry.undecodable, *cache.dead}
         unusual |= {hold.pod.node_name for hold in cache.holds.values() if hold.kind == "eviction"}
+        if self._guards:
+            unusual.update(Unallocated(self._guards, pod).refused(cache.nodes, offer.names))
         for name in offer.out_of_service(unusual):
             if refusal := self.check(pod, name):
                 refused.setdefault(refusal, []).append(name)
@@ -357,6 +362,8 @@ class Engine:
             yield reasons.UNDECODABLE_POD
         elif not pod.tolerates(node.draining) and not self.exemption(pod):
             yield reasons.DRAINING_NODE
+        elif self._guards and (unallocated := Unallocated(self._guards, pod).refusal(node)):
+            yield unallocated
         else:
             yield from filter(None, (rule.refusal(pod, node) for rule in self.rules_for(pod)))
             if crowds_out_preemptor(self.cache, pod, node) and not self.exemption(pod):

@@ -4,7 +4,7 @@ A failure costs only this rule's verdicts, on the nodes whose counts it may have
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -53,7 +53,9 @@ class PluginHost(Listener):
         self.name = spec.entry.name
         self.plugin: Plugin[Any]
         self.plugin, self.feeds = build_with_feeds(spec.build_plugin)
-        self.handle = self.plugin._handle = Handle(surroundings.now, self.matches, self._warn)
+        self.handle = self.plugin._handle = Handle(
+            surroundings.now, self.matches, self._warn, self._actual_pod
+        )
         self.domains = Domains(surroundings.slots)
         self.labels = {"rule": self.name, "plugin": spec.entry.plugin}
         self.failed_nodes: dict[str, str] = {}  # with what `domain` or `node_added` raised
@@ -68,6 +70,7 @@ class PluginHost(Listener):
         self._grouped = overrides(spec.plugin, "group")
         self._groups = Groups(self.group, self._counted)
         self._what_ifs = 0  # how many are under way
+        self._lifted: dict[str, Pod] = {}  # by UID: the pods that those have taken out
         for feed in self.feeds.values():
             feed._subscribe(self._feed_changed)
 
@@ -79,6 +82,9 @@ class PluginHost(Listener):
 
     def governs(self, node: Node) -> bool:
         return node.name in self._scopes
+
+    def governs_all(self, nodes: Sized) -> bool:
+        return len(self._scopes) == len(nodes)
 
     def filter(self, pod: Pod, node: Node) -> str | Failed | None:
         if (self._uncounted or self.failed_nodes) and self._damage(node):
@@ -124,6 +130,21 @@ class PluginHost(Listener):
         except BaseException as error:
             self.report("allocate", error, pod, node)
             return FAILED
+
+    def needs_allocation(self, pod: Pod) -> bool:
+        try:
+            return bool(self.plugin.needs_allocation(pod))
+        except BaseException as error:
+            self.report("needs_allocation", error, pod)
+            return False
+
+    def filter_unallocated(self, pod: Pod, node: Node) -> str | None:
+        try:
+            reason = self.plugin.filter_unallocated(pod, node)
+            return str(reason) if reason else None
+        except BaseException as error:  # a failure never affects what the rule does not match
+            self.report("filter_unallocated", error, pod, node)
+            return None
 
     def shape(self, pod: Pod) -> Hashable | None:
         """It includes the pod's group."""
@@ -198,6 +219,8 @@ class PluginHost(Listener):
     def end_what_if(self) -> None:
         """Its changes have been undone."""
         self._what_ifs -= 1
+        if not self._what_ifs:
+            self._lifted.clear()
         self.domains.roll_back()
         self._groups.roll_back()
 
@@ -244,6 +267,8 @@ class PluginHost(Listener):
         self._uncounted.setdefault(self._scopes[node.name], set()).add(pod.uid)
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
+        if self._what_ifs:
+            self._lifted[pod.uid] = pod
         if self._grouped:
             self._groups.remove(pod)
         if node.name not in self._scopes:
@@ -301,6 +326,13 @@ class PluginHost(Listener):
                 getattr(self.plugin, hook)(pod, node)
             except BaseException as error:
                 self._report_hook(hook, error, pod, node)
+
+    def _actual_pod(self, key: str, node: Node) -> Pod | None:
+        cache = self._cache
+        for pod in (*node.pods, *self._lifted.values()):
+            if pod.key == key and cache.is_bound(pod.uid):
+                return bound if (bound := cache.placed[pod.uid]).node_name == node.name else None
+        return next((pod for pod in cache.pending.values() if pod.key == key), None)
 
     def _counted(self) -> Iterator[Pod]:
         return (pod for node in self._cache.nodes.values() for pod in node.pods)

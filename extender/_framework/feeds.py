@@ -18,6 +18,7 @@ _DICT: Any = dict  # a default that leaves T to the annotation
 class FeedStatus(NamedTuple):
     not_ready_reason: str | None = None
     failed: bool = False  # the reason is an error, and not work in progress
+    denied: str = ""  # the right that it does without
 
 
 class Feed:
@@ -73,6 +74,9 @@ class WatchFeed(Feed, Mapping[str, T]):
 
     Each is decoded `into` a type that msgspec supports. `on_change(old, new)` may be async; it
     gets None for the side that does not exist, and the feed is synced only when it has finished.
+
+    A feed that runs only `if_allowed` counts as current while the extender lacks the right to it,
+    and keeps what it last saw. `denied` then says so.
     """
 
     def __init__(
@@ -82,14 +86,24 @@ class WatchFeed(Feed, Mapping[str, T]):
         *,
         into: type[T] = _DICT,
         namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
         on_change: Callable[[T | None, T | None], Awaitable[None] | None] | None = None,
         required: bool = True,
+        if_allowed: bool = False,
     ) -> None:
         super().__init__(required)
+        self._field_selector, self._label_selector = field_selector, label_selector
+        self._if_allowed = if_allowed
         self._api_version, self._plural, self._namespace = api_version, plural, namespace
         self._decoder = msgspec.json.Decoder(into)  # now, so that a bad type fails the policy
         self._on_change = on_change
         self._objects: dict[str, T] = {}
+
+    @property
+    def denied(self) -> str:
+        """The API server's refusal, with the right to grant. Empty if it is allowed."""
+        return self._status().denied
 
     def __getitem__(self, key: str) -> T:
         return self._objects[key]
@@ -110,12 +124,22 @@ class WatchFeed(Feed, Mapping[str, T]):
         old = self._objects.pop(key, None)
         if new is not None:
             self._objects[key] = new
-        self._changed()  # now for the mapping, and again for what on_change makes of it
+        # An update of what `into` leaves out, such as a status, outdates no verdict.
+        if differs := not _are_equal_structs(old, new):
+            self._changed()  # now for the mapping, and again for what on_change makes of it
         try:
             if self._on_change and inspect.isawaitable(outcome := self._on_change(old, new)):
                 await outcome
         finally:
-            self._changed()
+            if differs:
+                self._changed()
+
+
+def _are_equal_structs(old: object, new: object) -> bool:
+    try:
+        return isinstance(new, msgspec.Struct) and old == new
+    except Exception:  # its fields are a plugin's, and need not be comparable
+        return False
 
 
 class PolledFeed(Feed, Generic[T]):

@@ -47,6 +47,7 @@ class Handle:
     now: Callable[[], float] = time.time
     matches: Callable[[Pod], bool] = lambda pod: True
     warn: Callable[[Pod | Node, str, str], None] = lambda subject, reason, message: None
+    actual_pod: Callable[[str, Node], Pod | None] = lambda key, node: None
     objects: Objects = Objects()  # noqa: RUF009
 
 
@@ -65,8 +66,11 @@ class Plugin(Generic[A]):
     Set it if the plugin is there to refuse: a score outweighs the pod's own soft preferences.
     """
 
-    unadvertised_resources: ClassVar[frozenset[str]] = frozenset()
-    """Resources that pods request from it and no node lists, which kube-scheduler must ignore."""
+    unadvertised_resources: frozenset[str] = frozenset()
+    """Resources that pods request from it and no node lists, which kube-scheduler must ignore.
+
+    Set it in `__init__` if they depend on the arguments.
+    """
 
     _handle = Handle()
 
@@ -114,6 +118,16 @@ class Plugin(Generic[A]):
 
     async def undo_pre_bind(self, pod: Pod, node: Node) -> None:
         """Undo as much of `pre_bind` as was done. The Binding can no longer commit."""
+
+    # For pods that cannot run without an allocation. Asked whatever the rule's `match` and mode.
+
+    def needs_allocation(self, pod: Pod) -> bool:
+        """Whether the pod asks for what this plugin allocates."""
+        return False
+
+    def filter_unallocated(self, pod: Pod, node: Node) -> str | None:
+        """Why such a pod may not go on a node where no rule of this plugin would allocate."""
+        return None
 
     # Hooks, for keeping counts. They see every pod of the selected nodes, reservations included.
     # An update is a removal and then an addition. A node comes before its pods and goes after.
@@ -192,6 +206,13 @@ class Plugin(Generic[A]):
     def matches(self, pod: Pod) -> bool:
         """Whether the rule's `match` selects the pod."""
         return self._handle.matches(pod)
+
+    def actual_pod(self, key: str, node: Node) -> Pod | None:
+        """The pod `namespace/name`, if it is really bound to the node or is pending.
+
+        Unlike `node.pods`, it ignores reservations, holds and the evictions that are tried out.
+        """
+        return self._handle.actual_pod(key, node)
 
     def warn(self, subject: Pod | Node, reason: str, message: str) -> None:
         """Write a Warning Event in the background. A repeat within an hour is dropped.

@@ -44,6 +44,7 @@ class Informer(Generic[T]):
         self.store: dict[str, T] = {}
         self.registrations: list[Registration[T]] = []
         self.error = ""  # why the last list or watch failed, until one succeeds
+        self.error_status = 0  # the HTTP status of that failure
         self._source, self._clock = source, clock
         self._max_staleness = max_staleness
         self._period = max_staleness / 3  # of a watch
@@ -268,7 +269,7 @@ class Informer(Generic[T]):
         self._progress.reach(event.resource_version)
 
     def _report(self, error: ApiError, listing: bool) -> None:
-        self.error = str(error)
+        self.error, self.error_status = str(error), error.status
         if self._failures.should_log(listing, self.error) or error.status == 410:
             message = "Failed to list" if listing else "Failed to watch"
             log.warning(message, resource=self.name, err=self.error)

@@ -85,6 +85,7 @@ class ApiSource(Generic[T]):
     salvage: Callable[[msgspec.Raw, str], T] | None = None
     namespace: str = ""
     field_selector: str = ""
+    label_selector: str = ""
 
     async def list(self) -> AsyncGenerator[Page[T], None]:
         """A consistent list: a cached one could be older than what a peer has just bound."""
@@ -121,7 +122,7 @@ class ApiSource(Generic[T]):
             "resourceVersion": resource_version,
             "timeoutSeconds": timeout_seconds,
             "allowWatchBookmarks": "true",
-            "fieldSelector": self.field_selector,
+            **self._selectors(),
         }
         try:
             lines = self.client.watch(self.resource, self.namespace, query, silence)
@@ -145,8 +146,11 @@ class ApiSource(Generic[T]):
         except (TimeoutError, *DECODE_ERRORS) as error:
             raise ApiError(f"cannot list {self.resource}: {describe(error)}") from error
 
+    def _selectors(self) -> dict[str, str]:
+        return {"fieldSelector": self.field_selector, "labelSelector": self.label_selector}
+
     async def _fetch(self, limit: int, token: str = "") -> _List:
-        query: dict[str, str | int] = {"limit": limit, "fieldSelector": self.field_selector}
+        query: dict[str, str | int] = {"limit": limit, **self._selectors()}
         if token:
             query["continue"] = token
         throttled = 0

@@ -65,6 +65,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     may_preempt: bool = True
     nominated_node: str = ""
     grace_seconds: int = 30
+    active_deadline_seconds: int | None = None
     deletion_deadline: float | None = None  # when the grace period of a terminating pod ends
     footprint: Footprint = NO_FOOTPRINT  # for the model of kube-scheduler, and not for plugins
 
@@ -114,6 +115,7 @@ class _Spec(Spec):
     overhead: Quantities | None = None
     preemption_policy: str | None = None
     termination_grace_period_seconds: int | None = None
+    active_deadline_seconds: int | None = None
 
 
 class _Status(Wire):
@@ -220,6 +222,7 @@ def _decode(data: bytes | msgspec.Raw) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         nominated_node=status.nominated_node_name,
         grace_seconds=30 if grace is None else grace,
+        active_deadline_seconds=spec.active_deadline_seconds,
         deletion_deadline=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         footprint=footprint_of(spec, namespace),
     )

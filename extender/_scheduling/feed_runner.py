@@ -81,11 +81,16 @@ class _Poller:
 class _Running(NamedTuple):
     runner: Informer[Any] | _Poller
     task: asyncio.Task[None]
+    if_allowed: bool
 
     def status(self) -> FeedStatus:
         if self.task.done():
             cause = "it was stopped" if self.task.cancelled() else repr(self.task.exception())
             return FeedStatus(f"its task has ended: {cause}", failed=True)
+        runner = self.runner
+        is_denied = isinstance(runner, Informer) and runner.error and runner.error_status == 403
+        if self.if_allowed and is_denied:
+            return FeedStatus(denied=runner.error)
         reason = self.runner.not_ready_reason()
         return FeedStatus(reason, failed=bool(reason and self.runner.error))
 
@@ -119,7 +124,8 @@ class FeedRunner:
         else:
             assert isinstance(feed, PolledFeed)
             runner = _Poller(name, feed)
-        running = _Running(runner, asyncio.create_task(runner.run()))
+        if_allowed = isinstance(feed, WatchFeed) and feed._if_allowed
+        running = _Running(runner, asyncio.create_task(runner.run()), if_allowed)
         running.task.add_done_callback(partial(_report_end, name))
         feed._attach(running.status)
         return running
@@ -134,7 +140,14 @@ class FeedRunner:
 
         resource = Resource(feed._api_version, feed._plural)
         decode = partial(_decode, feed)
-        source = ApiSource(self._client, resource, decode, namespace=feed._namespace)
+        source = ApiSource(
+            self._client,
+            resource,
+            decode,
+            namespace=feed._namespace,
+            field_selector=feed._field_selector,
+            label_selector=feed._label_selector,
+        )
         informer = Informer(name, source, self._max_staleness)
         informer.add_handler("plugin", deliver)
         return informer

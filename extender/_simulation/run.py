@@ -282,7 +282,9 @@ class _Run:
 
     def _start_scheduler(self, extender: Extender, flags: Sequence[str]) -> Server:
         rules = self._candidate.rules
-        unadvertised = {name for rule in rules for name in rule.plugin.unadvertised_resources}
+        unadvertised = {
+            name for rule in rules for name in rule.build_plugin().unadvertised_resources
+        }
         config = scheduler_config(scheduler_name=SCHEDULER_NAME, unadvertised=unadvertised)
         return self._sandbox.start_scheduler(
             extender, config={"profiles": config["profiles"], **_BACKOFF}, flags=flags

@@ -1,7 +1,8 @@
 """Drives feeds by hand, in the place of the informers and pollers."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from extender._manifests import Manifest
 from extender.testing._store import Store, key_of
 
 _UNPOLLED = "it has no value; call set_feed() or poll()"
+_TERM = re.compile(r"(!)?([\w./-]+)(?:(!=|==?)([\w.-]*))?")
 _IRREGULAR_PLURALS = {"Endpoints": "endpoints", "NodeMetrics": "nodes", "PodMetrics": "pods"}
 
 
@@ -83,9 +85,33 @@ async def _fetch(feed: PolledFeed[Any]) -> object:
 def _deliver(feed: Feed, manifest: Manifest, deleted: bool) -> None:
     if isinstance(feed, WatchFeed) and _is_a(manifest, feed._api_version, feed._plural):
         _, namespace, name = key_of(manifest)
-        if feed._namespace in ("", namespace):
-            value = None if deleted else feed._decode(msgspec.json.encode(manifest))
-            asyncio.run(feed._set(f"{namespace}/{name}" if namespace else name, value))
+        key = f"{namespace}/{name}" if namespace else name
+        if not deleted and feed._namespace in ("", namespace) and _is_selected(feed, manifest):
+            asyncio.run(feed._set(key, feed._decode(msgspec.json.encode(manifest))))
+        elif key in feed:
+            asyncio.run(feed._set(key, None))
+
+
+def _is_selected(feed: WatchFeed[Any], manifest: Manifest) -> bool:
+    def field(path: str) -> object:
+        found: Any = manifest
+        for key in path.split("."):
+            found = (found or {}).get(key)
+        return found or ""
+
+    label = (manifest["metadata"].get("labels") or {}).get
+    return _selects(feed._field_selector, field) and _selects(feed._label_selector, label)
+
+
+def _selects(selector: str, value_of: Callable[[str], object]) -> bool:
+    for term in filter(None, selector.split(",")):
+        if (parts := _TERM.fullmatch(term.strip())) is None:
+            raise NotImplementedError(f"extender.testing selects by =, != and existence: {term}")
+        absent, key, operator, value = parts.groups()
+        found = value_of(key) == value if operator else value_of(key) is not None
+        if found == bool(absent or operator == "!="):
+            return False
+    return True
 
 
 def _is_a(manifest: Manifest, api_version: str, plural: str) -> bool:

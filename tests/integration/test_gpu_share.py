@@ -198,6 +198,7 @@ def test_lock_is_left_to_a_holder_that_may_await_allocate(api, proxy, start, poo
         "bare": now(),
     }
 
+    proxy.hold_events("nodes")  # or the check at bind would refuse the old locks as stuck
     for name, text in locks.items():
         set_lock(api, name, text)
         waiting = pool.submit(extender.bind, api.create(gpu_pod(f"to-{name}", mem=1)), name)

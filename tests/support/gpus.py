@@ -1,6 +1,7 @@
 """Pods that ask for GPUs, and what they were given."""
 
 from extender.sandbox import pod
+from extender.testing import Cluster
 
 LEDGER = "hami.io/vgpu-devices-allocated"
 REGISTER = "hami.io/node-nvidia-register"
@@ -25,3 +26,29 @@ def gpu_pod(name, gpu=1, *, ledger=None, wants=None, **options):
     annotations = {f"nvidia.com/{key}": value for key, value in (wants or {}).items()}
     annotations |= {} if ledger is None else {LEDGER: ledger}
     return pod(name, limits=limits(gpu, **amounts), annotations=annotations, **options)
+
+
+def quota(name, namespace="default", *, mem=None, cores=None, **spec):
+    """Other keywords are fields of its spec."""
+    hard = {"limits.nvidia.com/gpumem": mem, "limits.nvidia.com/gpucores": cores}
+    spec["hard"] = {key: str(value) for key, value in hard.items() if value is not None}
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}
+
+
+def place(cluster, manifest):
+    """In a testing.Cluster: the pod's ledger, or the reason of the first node that refuses it."""
+    meta = manifest["metadata"]
+    if (node := cluster.schedule(manifest)) is None:
+        reason = next(filter(None, cluster.filter(manifest).values()))
+        cluster.delete("Pod", meta["name"], meta.get("namespace", "default"))
+        return reason.removeprefix("kube-extender rule gpu: ")
+    placed = next(each for each in cluster.nodes[node].pods if each.name == meta["name"])
+    return placed.annotations.get(LEDGER)
+
+
+def cluster_with(*objects, **rule):
+    """Keywords are fields of the rule, which is otherwise the shortest."""
+    cluster = Cluster.from_policy([{"name": "gpu", "plugin": "GPUShare", **rule}])
+    cluster.apply(*objects)
+    return cluster

@@ -9,7 +9,7 @@ import pytest
 
 from extender.sandbox._device_plugin import card, gpu_node
 from extender.testing import Cluster, node, pod
-from tests.support.gpus import LEDGER, LOCK, REGISTER, container, gpu_pod
+from tests.support.gpus import LEDGER, REGISTER, container, gpu_pod, place
 
 A, B = card("A"), card("B")
 
@@ -24,15 +24,6 @@ def cluster_of(*objects, **args):
 
 def registered(text):
     return node("n", annotations={REGISTER: text})
-
-
-def place(cluster, manifest):
-    """Its ledger, or the reason of the first node that refuses it."""
-    if (name := cluster.schedule(manifest)) is None:
-        reason = next(filter(None, cluster.filter(manifest).values()))
-        cluster.delete("Pod", manifest["metadata"]["name"])
-        return reason.removeprefix("kube-extender rule gpu: ")
-    return annotations_of(cluster, name, manifest["metadata"]["name"]).get(LEDGER)
 
 
 def annotations_of(cluster, node_name, name):
@@ -359,21 +350,6 @@ def test_pod_without_a_gpu_leaves_cpu_beside_free_cards():
     cluster = cluster_of(gpu_node("free", [A], cpu=8), gpu_node("taken", [B], cpu=12))
     cluster.bind(gpu_pod("first", requests={"cpu": 4}), "taken")
     assert cluster.schedule(pod("plain", requests={"cpu": 6})) == "taken"
-
-
-def test_node_that_stays_locked_is_the_last_choice_for_gpu_pods_alone():
-    cluster = cluster_of(gpu_node("a", 1), gpu_node("b", 1))
-    assert cluster.schedule(gpu_pod("holder", percent=25)) == "a"
-    lock = {LOCK: "2026-01-01T00:00:00Z,default,holder"}
-    cluster.patch("Node", "a", {"metadata": {"annotations": lock}})
-    candidate = gpu_pod("p", percent=25)
-    assert cluster.feasible(candidate) == ["a"]
-
-    cluster.advance("6s")
-
-    assert cluster.feasible(candidate) == ["b"]
-    assert cluster.feasible(candidate, ["a"]) == ["a"]
-    assert cluster.feasible(pod("plain")) == ["a"]
 
 
 def test_gauges_give_allocated_and_fragmented_capacity_by_model():

@@ -1,11 +1,13 @@
 """A card with what is in use on it, and whether a container fits there."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
+from extender._plugins.gpu_share.links import Links
 from extender._plugins.gpu_share.request import ALL_CORES, Ask
 
 EXCLUDED = "excluded by the pod"
@@ -61,6 +63,13 @@ class Cards(msgspec.Struct, frozen=True, cache_hash=True):
     """A node's cards, as a key that is hashed only once."""
 
     each: tuple[Card, ...]
+    links: Links = ()  # if the node tells them
+
+
+def excluding(cards: Cards, excluded: Iterable[bool]) -> Cards:
+    pairs = zip(cards.each, excluded, strict=True)
+    each = (msgspec.structs.replace(card, closed=EXCLUDED) if out else card for card, out in pairs)
+    return Cards(tuple(each), cards.links)
 
 
 @lru_cache(maxsize=4096)
@@ -86,7 +95,7 @@ def obstacle(card: Card, ask: Ask) -> Obstacle | None:
     # A container that asks for no cores still needs some to be left.
     if used.cores + needed.cores > capacity.cores or 0 < capacity.cores == used.cores:
         return Obstacle.CORES
-    if used.slots and needed.cores == capacity.cores == ALL_CORES:
+    if used.slots and (ask.idle or needed.cores == capacity.cores == ALL_CORES):
         return Obstacle.SHARED
     return None
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from extender._plugins.gpu_share import many
 from extender._plugins.gpu_share.cards import (
     Card,
     Cards,
@@ -13,12 +14,15 @@ from extender._plugins.gpu_share.cards import (
     obstacle,
     taken,
 )
+from extender._plugins.gpu_share.links import Links, by_links
 from extender._plugins.gpu_share.request import Ask, Consumer, Request
 
 Preference = Callable[[Card, Ask], float]  # the card with the lowest value is tried first
+_Ranking = Callable[[Card, Ask], Any]
 
 # Packing several containers is bin packing. Past this many dead ends, the node is refused.
 _MAX_RETRIES = 32
+_MAX_SEARCHED = 4  # containers; more are fitted greedily
 
 _REASONS = {
     Obstacle.CLOSED: "too few healthy GPUs",
@@ -47,13 +51,18 @@ def emptiest(card: Card, ask: Ask) -> float:
 @lru_cache(maxsize=16384)
 def refusal(request: Request, cards: Cards) -> str | None:
     """Why the pod does not fit. No preference has a say in that."""
-    for consumer in request.consumers:
+    is_large = len(request.consumers) > _MAX_SEARCHED
+    if is_large and _packed(request, cards):
+        return None
+    for consumer in request.consumers[:_MAX_SEARCHED]:
         if consumer.cards > len(cards.each):
             return "too few GPUs" if cards.each else "no GPUs are registered"
         obstacles = [found for card in cards.each if (found := obstacle(card, consumer.ask))]
         if (missing := consumer.cards - len(cards.each) + len(obstacles)) > 0:
             return _REASONS[sorted(obstacles)[-missing]]
-    if (len(request.consumers) == 1 and not request.same_numa) or _search(request, cards, fullest):
+    if len(request.consumers) == 1 and not request.same_numa:
+        return None
+    if not is_large and _search(request, cards, fullest):
         return None
     if request.same_numa and any(each.cards > 1 for each in request.consumers):
         return "the GPUs that fit are not on one NUMA node, or not all at once"
@@ -64,10 +73,30 @@ def fit(request: Request, cards: Cards, preference: Preference) -> Fit | None:
     """It is None only if there is a refusal."""
     if refusal(request, cards):
         return None
-    return _search(request, cards, preference) or _search(request, cards, fullest)
+    if len(request.consumers) > _MAX_SEARCHED:
+        return _packed(request, cards)
+    wished = _in_order(request.order, preference) if request.order else preference
+    return _search(request, cards, wished) or _search(request, cards, fullest)
 
 
-def _search(request: Request, cards: Cards, preference: Preference) -> Fit | None:
+@lru_cache(maxsize=1024)
+def _packed(request: Request, cards: Cards) -> Fit | None:
+    found = many.pack(request, cards.each) if cards.each else None
+    return Fit(*found) if found else None
+
+
+def _in_order(order: tuple[str, ...], preference: Preference) -> _Ranking:
+    """By the pod's own policy, and among equals by the rule's."""
+    keys: dict[str, Preference] = {
+        "binpack": fullest,
+        "spread": emptiest,
+        "numa": lambda card, ask: card.numa,
+    }
+    chain = [*map(keys.__getitem__, order), preference]
+    return lambda card, ask: tuple(key(card, ask) for key in chain)
+
+
+def _search(request: Request, cards: Cards, preference: _Ranking) -> Fit | None:
     """Depth first, and the init containers last, so that they can borrow the others' cards."""
     order = sorted(request.consumers, key=lambda consumer: consumer.init)
 
@@ -80,7 +109,7 @@ def _search(request: Request, cards: Cards, preference: Preference) -> Fit | Non
         if consumer.init:
             held = {at for positions in so_far.chosen.values() for at in positions}
             ranked.sort(key=lambda at: at not in held)
-        for positions in _choices(seen, ranked, consumer.cards, request.same_numa):
+        for positions in _choices(seen, ranked, consumer.cards, request, cards.links):
             after = list(so_far.cards)
             for at in () if consumer.init else positions:
                 after[at] = taken(after[at], ask)
@@ -109,12 +138,15 @@ def _during_init(init: Consumer, order: list[Consumer], cards: Cards, so_far: Fi
 
 
 def _choices(
-    cards: Sequence[Card], ranked: list[int], count: int, same_numa: bool
+    cards: Sequence[Card], ranked: list[int], count: int, request: Request, links: Links
 ) -> Iterator[tuple[int, ...]]:
     """Sets of `count` cards, the preferred first, and of sets that are alike only one."""
     groups: dict[int, list[int]] = {}
     for at in ranked:
-        groups.setdefault(cards[at].numa if same_numa else 0, []).append(at)
+        groups.setdefault(cards[at].numa if request.same_numa else 0, []).append(at)
+    if request.linked and links:
+        yield from by_links(links, tuple(map(tuple, groups.values())), count)
+        return
     tried = set()
     for group in groups.values():
         for positions in islice(combinations(group, count), 4 * _MAX_RETRIES):

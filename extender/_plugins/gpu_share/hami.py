@@ -11,13 +11,18 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from extender import Node
+
 REGISTER = "hami.io/node-nvidia-register"
 CORDON = "hami.io/device-cordon"
+LINKS = "hami.io/node-nvidia-score"
 LOCK = "hami.io/mutex.lock"
 ALLOCATED = "hami.io/vgpu-devices-allocated"
 TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 ASSIGNED_NODE = "hami.io/vgpu-node"
 BIND_PHASE = "hami.io/bind-phase"
+BIND_TIME = "hami.io/bind-time"
+CARD_POLICY = "hami.io/gpu-scheduler-policy"
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -35,6 +40,11 @@ class Device(msgspec.Struct, frozen=True, gc=False):
     health: bool = False
     index: int = 0
     mode: str = "hami-core"
+
+
+class _Peers(msgspec.Struct):
+    uuid: str = ""
+    score: dict[str, int] | None = None
 
 
 class Share(NamedTuple):
@@ -59,6 +69,11 @@ class Lock(NamedTuple):
         return f"{time:%Y-%m-%dT%H:%M:%SZ},{self.namespace},{self.pod}"
 
 
+def runs_on(node: Node) -> bool:
+    """Its chart runs the device plugin where this label is, and the register follows later."""
+    return REGISTER in node.annotations or node.labels.get("gpu") == "on"
+
+
 @lru_cache(maxsize=256)  # every turn of a node's lock shows the same register again
 def parse_register(text: str) -> tuple[Device, ...]:
     """The cards in a stable order, which the register itself does not have."""
@@ -80,6 +95,20 @@ def _parse_old_device(text: str) -> Device:
         raise ValueError(f"a card has {len(values)} fields, where 7 or 9 are expected")
     fields = dict(zip(Device.__struct_fields__, values, strict=False))
     return msgspec.convert(fields, Device, strict=False)
+
+
+@lru_cache(maxsize=256)
+def parse_links(text: str, uuids: tuple[str, ...]) -> tuple[tuple[int, ...], ...]:
+    """How well each two of these cards are connected."""
+    try:
+        peers = {each.uuid: each.score for each in msgspec.json.decode(text, type=list[_Peers])}
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+
+    def link(one: str, other: str) -> int:
+        return 0 if one == other else (peers.get(one) or {}).get(other, 0)
+
+    return tuple(tuple(max(link(a, b), link(b, a)) for b in uuids) for a in uuids)
 
 
 def parse_shares(text: str) -> list[list[Share]]:
@@ -110,7 +139,7 @@ def assignment(containers: Iterable[Sequence[Share]], node: str, now: float) -> 
         ASSIGNED_NODE: node,
         BIND_PHASE: "allocating",
         "hami.io/vgpu-time": str(int(now)),
-        "hami.io/bind-time": str(int(now)),
+        BIND_TIME: str(int(now)),
     }
 
 

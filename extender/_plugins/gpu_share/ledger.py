@@ -12,7 +12,8 @@ import msgspec
 
 from extender import Node, Pod
 from extender._plugins.gpu_share import hami
-from extender._plugins.gpu_share.cards import EXCLUDED, Amounts, Card, Cards
+from extender._plugins.gpu_share.cards import Amounts, Card, Cards, excluding
+from extender._plugins.gpu_share.links import Links
 from extender._plugins.gpu_share.request import ALL_CORES, Consumer, Request, Uuids
 
 _NOTHING = Amounts()
@@ -33,6 +34,11 @@ class Ledger:
         if hami.LOCK in node.annotations:
             with suppress(ValueError):  # the next bind replaces it
                 self.lock = hami.parse_lock(node.annotations[hami.LOCK])
+        self._links: Links = ()
+        if hami.LINKS in node.annotations:
+            with suppress(ValueError):  # they only rank the cards
+                uuids = tuple(device.id for device in self.devices)
+                self._links = hami.parse_links(node.annotations[hami.LINKS], uuids)
         cordoned = hami.split(node.annotations.get(hami.CORDON, ""))
         self._empty = {each.id: _empty_card(each, each.id in cordoned) for each in self.devices}
 
@@ -43,7 +49,9 @@ class Ledger:
         for holding in self._holdings.values():
             for uuid, amounts in holding.items():
                 used[uuid] = used[uuid].plus(amounts)
-        return Cards(tuple([card.using(used[uuid]) for uuid, card in self._empty.items()]))
+        return Cards(
+            tuple([card.using(used[uuid]) for uuid, card in self._empty.items()]), self._links
+        )
 
     @property
     def tenants(self) -> int:
@@ -58,12 +66,7 @@ class Ledger:
         """With those that the pod's lists of UUIDs exclude as closed."""
         if uuids is None:
             return self.cards
-        return Cards(
-            tuple(
-                card if uuids.accept(uuid) else msgspec.structs.replace(card, closed=EXCLUDED)
-                for uuid, card in zip(self._empty, self.cards.each, strict=True)
-            )
-        )
+        return excluding(self.cards, (not uuids.accept(uuid) for uuid in self._empty))
 
     def add(self, pod: Pod, request: Request) -> None:
         try:
@@ -81,7 +84,7 @@ class Ledger:
         """The most that the pod can use of each card at any time from now on."""
         running: dict[str, Amounts] = {}
         peak: dict[str, Amounts] = {}
-        for consumer, shares in _entries(pod, request):
+        for consumer, shares in shares_of(pod, request):
             if consumer.init and pod.initialized:
                 continue
             for share in shares:
@@ -106,7 +109,7 @@ def as_registered(node: Node, count_name: str) -> Node:
     return msgspec.structs.replace(node, annotations=notes, allocatable=allocatable)
 
 
-def _entries(pod: Pod, request: Request) -> list[tuple[Consumer, list[hami.Share]]]:
+def shares_of(pod: Pod, request: Request) -> list[tuple[Consumer, list[hami.Share]]]:
     if hami.ALLOCATED not in pod.annotations:
         raise ValueError("is missing")
     try:

@@ -6,6 +6,8 @@ Taking it from a pod that the kubelet has yet to admit would give that pod anoth
 
 import asyncio
 import logging
+import math
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,7 +16,10 @@ from cachetools import LRUCache
 from extender import Node, Plugin, Pod
 from extender._plugins.gpu_share import hami
 
+STUCK = f"the node's lock {hami.LOCK} is stuck"
+
 _EXPIRY = 300  # HAMi's
+_STUCK_AFTER = 5  # seconds; a kubelet takes about one to admit a pod
 _FIRST_POLL, _LAST_POLL = 0.02, 0.25
 
 _log = logging.getLogger(__name__)
@@ -28,6 +33,34 @@ class NodeLocks:
         self._schedulers: set[str] = set()  # the profiles that this extender binds for
         # By node and UID. A lock that is forgotten is not released, and the next bind takes it.
         self._written: LRUCache[tuple[str, str], str] = LRUCache(1024)
+
+    def is_stuck(self, lock: hami.Lock, node: Node, scheduler_name: str) -> bool:
+        """Whether a bind would wait in vain. An abandoned lock is not stuck: a bind takes it.
+
+        No eviction is to be tried for it. A kubelet that admits no pod would end none either.
+        """
+        age = self._plugin.now() - lock.since
+        expired = abs(age) >= _EXPIRY
+        if age < _STUCK_AFTER and not expired:
+            return False
+        if not lock.pod:
+            return not expired
+        if (holder := self._plugin.actual_pod(lock.holder, node)) is None:
+            return False
+        if not holder.node_name:
+            return holder.scheduler_name != scheduler_name and not expired
+        is_admitted = holder.initialized or holder.ready
+        return not (is_admitted or (expired and _claims_to_be_done(holder.annotations)))
+
+    def expires(self, lock: hami.Lock, node: Node) -> float:
+        """When `is_stuck` may change, other than with the node or its pods."""
+        now = self._plugin.now()
+        times = [lock.since + age for age in (-_EXPIRY + 1, _STUCK_AFTER, _EXPIRY)]
+        if _STUCK_AFTER <= now - lock.since < _EXPIRY:
+            holder = self._plugin.actual_pod(lock.holder, node)
+            if holder and not holder.node_name:  # no hook tells when a pending pod goes
+                return now
+        return min((time for time in times if time > now), default=math.inf)
 
     async def acquire(self, pod: Pod, node: Node) -> None:
         """Waits behind the other binds to this node, and then for the holder."""
@@ -97,7 +130,10 @@ def _awaits_allocate(holder: dict[str, Any], expired: bool) -> bool:
     status = holder.get("status", {})
     if status.get("phase", "Pending") != "Pending" or status.get("containerStatuses"):
         return False  # the kubelet has admitted or rejected it
-    # Its author could write these to get the next pod's cards, so alone they prove nothing.
-    annotations = holder["metadata"].get("annotations") or {}
+    return not (expired and _claims_to_be_done(holder["metadata"].get("annotations") or {}))
+
+
+def _claims_to_be_done(annotations: Mapping[str, str]) -> bool:
+    """Its author could write these to get the next pod's cards, so alone they prove nothing."""
     served = not annotations.get(hami.TO_ALLOCATE, "").strip(";")
-    return not (expired and (served or annotations.get(hami.BIND_PHASE) == "failed"))
+    return served or annotations.get(hami.BIND_PHASE) == "failed"

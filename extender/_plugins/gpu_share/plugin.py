@@ -1,40 +1,38 @@
 """The rule itself: verdicts, the allocation and the steps around the Binding."""
 
 import logging
-import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from extender import Args, Gauge, Node, Plugin, Pod
-from extender._plugins.gpu_share import display, hami
+from extender import Gauge, Node, Plugin, Pod, WatchFeed
+from extender._plugins.gpu_share import cost, display, hami
+from extender._plugins.gpu_share.cards import Cards
 from extender._plugins.gpu_share.fit import Preference, emptiest, fit, fullest, refusal
 from extender._plugins.gpu_share.fragmentation import Census, Kind, kind_of
 from extender._plugins.gpu_share.ledger import Ledger, as_registered
-from extender._plugins.gpu_share.lock import NodeLocks
+from extender._plugins.gpu_share.lock import STUCK, NodeLocks
+from extender._plugins.gpu_share.quotas import Quotas, ResourceQuota, Standing, standing_of
 from extender._plugins.gpu_share.ranking import Strategy, by_use, merit, strategy_for
+from extender._plugins.gpu_share.rejections import REJECTED, FailedPod, Rejections
 from extender._plugins.gpu_share.request import (
-    CORES,
-    GPU,
-    MEMORY,
-    PERCENTAGE,
-    PRIORITY,
     Request,
     Uuids,
-    asks_for_gpu,
     containers_of,
     read_request,
     read_uuids,
 )
+from extender._plugins.gpu_share.resources import Resources
 
-_STUCK_AFTER = 5  # seconds under one lock, after which other nodes are preferred
+_NO_CARDS = "no GPUs are registered"
+_NEUTRAL = 50
 _MAX_LABEL = 63
 
 _log = logging.getLogger(__name__)
 
 
-class GPUShareArgs(Args):
+class GPUShareArgs(Resources):
     strategy: Strategy = "fragmentation"
 
 
@@ -43,13 +41,31 @@ class _Demand(NamedTuple):
     uuids: Uuids | None
     cpu_and_memory: tuple[int, int]
     strategy: Strategy = "fragmentation"  # for the node
+    scheduler_name: str = ""
 
 
 class GPUShare(Plugin[GPUShareArgs]):
-    unadvertised_resources = frozenset({MEMORY, PERCENTAGE, CORES, PRIORITY})
+    unadvertised_resources = Resources().unadvertised
 
     def __init__(self, args: GPUShareArgs) -> None:
         super().__init__(args)
+        self.unadvertised_resources = args.unadvertised
+        self._quotas, self._rejections = Quotas(args), Rejections(self.now)
+        self.quotas = WatchFeed(
+            "v1",
+            "resourcequotas",
+            into=ResourceQuota,
+            on_change=self._quotas.on_change,
+            if_allowed=True,
+        )
+        self.failed_pods = WatchFeed(
+            "v1",
+            "pods",
+            into=FailedPod,
+            field_selector="status.phase=Failed",
+            label_selector=hami.ASSIGNED_NODE,
+            on_change=self._rejections.on_change,
+        )
         self._ledgers: dict[str, Ledger] = {}
         self._census = Census()
         self._kinds: dict[str, Kind] = {}  # by UID
@@ -57,29 +73,57 @@ class GPUShare(Plugin[GPUShareArgs]):
         self._logged: LRUCache[tuple[str, str], bool] = LRUCache(1024)
         self._candidate: Pod | None = None  # one is asked about for many nodes in a row
         self._candidate_demand = _Demand(None, None, (0, 0))
+        self._candidate_standing: Standing | None = None
 
     @staticmethod
     def keeps(pod: Pod) -> Collection[str]:
-        return ("containers", "init_containers") if asks_for_gpu(pod) else ()
+        """For any extended resource, as a later policy may give it as the name of a GPU."""
+        extended = any("/" in name for name in pod.limits_or_requests)
+        return ("containers", "init_containers", "affinity") if extended else ()
 
     def filter(self, pod: Pod, node: Node) -> str | None:
-        request, uuids, _, _ = self._demand(pod)
-        if request is None:
+        demand = self._demand(pod)
+        if (request := demand.request) is None:
             return None
-        if request.excess:
-            return request.excess
+        if request.flaw:
+            return request.flaw
         ledger = self._ledgers[node.name]
-        if not ledger.problems:
-            return refusal(request, ledger.cards_for(uuids))
         if "" in ledger.problems:
             return f"the node's annotation {hami.REGISTER} is malformed"
-        return f"a pod on the node has no valid annotation {hami.ALLOCATED}"
+        if ledger.problems:
+            return f"a pod on the node has no valid annotation {hami.ALLOCATED}"
+        if not ledger.devices:
+            if not self._has_whole_cards(node):
+                return _NO_CARDS
+            return None if request.whole and not demand.uuids else "the node cannot share its GPUs"
+        if ledger.lock and self._locks.is_stuck(ledger.lock, node, demand.scheduler_name):
+            return STUCK
+        if self._rejections.closes(node.name, pod):
+            return REJECTED
+        cards = ledger.cards_for(demand.uuids)
+        if not self._quotas.limits(pod.namespace):
+            return refusal(request, cards)
+        if isinstance(affordable := self._within_quota(pod, request, cards), str):
+            return affordable
+        return refusal(request, cards) or (refusal(request, affordable) and cost.OVER_MEMORY)
+
+    def needs_allocation(self, pod: Pod) -> bool:
+        return self._demand(pod).request is not None
+
+    def filter_unallocated(self, pod: Pod, node: Node) -> str | None:
+        if (request := self._demand(pod).request) and request.flaw:
+            return request.flaw
+        if hami.runs_on(node):
+            return "the pod would get no GPU there, as the rule's match or mode leaves it out"
+        return None
 
     def score(self, pod: Pod, node: Node) -> float:
-        request, uuids, asked, strategy = self._demand(pod)
-        if request and request.excess:
+        request, uuids, asked, strategy, _ = self._demand(pod)
+        if request and request.flaw:
             return 0
         ledger = self._ledgers[node.name]
+        if request and not ledger.devices:
+            return _NEUTRAL if self._has_whole_cards(node) else 0
         cards = ledger.cards_for(uuids) if uuids else ledger.cards
         if request and strategy != "fragmentation":
             score = by_use(strategy, request, cards, self._preference())
@@ -87,23 +131,34 @@ class GPUShare(Plugin[GPUShareArgs]):
             cpu = node.allocatable["cpu"] - node.requests["cpu"]
             memory = node.allocatable["memory"] - node.requests["memory"]
             score = merit(self._census.mix(), request, cards, ledger.tenants, cpu, memory, asked)
-        # A stuck node is not refused, as it takes a bind there to free an abandoned lock.
-        stuck = ledger.lock and request and self._stuck_from(node) <= self.now()
-        return score / 100 if stuck else score
+        return score / 100 if request and self._rejections.is_avoided(node.name) else score
 
     def figures(self, pod: Pod, node: Node) -> str | None:
-        request, uuids, _, _ = self._demand(pod)
-        if request is None or request.excess:
+        demand, ledger = self._demand(pod), self._ledgers[node.name]
+        if (request := demand.request) is None or request.flaw or self._has_whole_cards(node):
             return None
-        return display.figures(request, uuids, self._ledgers[node.name])
+        reason = self.filter(pod, node)
+        if reason == STUCK:
+            return f"it reads {node.annotations[hami.LOCK]}"
+        if reason in (cost.OVER_MEMORY, cost.OVER_CORES):
+            uses = self._quotas.uses(pod.namespace, self._standing(pod))
+            return cost.figures(uses, request, ledger.cards)
+        return display.figures(request, demand.uuids, ledger)
 
     def shape(self, pod: Pod) -> Hashable:
-        return self._demand(pod), self._census.mix()
+        demand, mix = self._demand(pod), self._census.mix()
+        if demand.request is None:
+            return demand, mix
+        standing = self._standing(pod) if self._quotas.limits(pod.namespace) else None
+        return demand, mix, standing, self._rejections.closed_to(pod)
+
+    def group(self, pod: Pod) -> Hashable | None:
+        is_limited = self._quotas.limits(pod.namespace) and self.args.are_named_by(pod)
+        return pod.namespace if is_limited else None
 
     def expires(self, node: Node) -> float:
-        if self._ledgers[node.name].lock and (stuck := self._stuck_from(node)) > self.now():
-            return stuck
-        return math.inf
+        lock, avoided = self._ledgers[node.name].lock, self._rejections.expires(node.name)
+        return min(avoided, self._locks.expires(lock, node)) if lock else avoided
 
     def victim_cost(self, pod: Pod) -> float:
         """Each pod is someone's work, and so is each card that it holds."""
@@ -111,14 +166,14 @@ class GPUShare(Plugin[GPUShareArgs]):
         return 1 + kind.portion if kind else 0
 
     def fresh_node(self, node: Node) -> Node:
-        return as_registered(node, GPU)
+        return as_registered(node, self.args.resource_count_name)
 
     def allocate(self, pod: Pod, node: Node) -> Mapping[str, str]:
-        request, uuids, _, _ = self._demand(pod)
-        if request is None:
+        demand, ledger = self._demand(pod), self._ledgers[node.name]
+        if (request := demand.request) is None or not ledger.devices:
             return {}
-        ledger = self._ledgers[node.name]
-        found = fit(request, ledger.cards_for(uuids), self._preference())
+        cards = self._within_quota(pod, request, ledger.cards_for(demand.uuids))
+        found = None if isinstance(cards, str) else fit(request, cards, self._preference())
         assert found is not None  # filter has passed
         shares: list[list[hami.Share]] = [[] for _ in containers_of(pod)]
         for consumer in request.consumers:
@@ -129,15 +184,16 @@ class GPUShare(Plugin[GPUShareArgs]):
         return hami.assignment(shares, node.name, self.now())
 
     async def pre_bind(self, pod: Pod, node: Node) -> Mapping[str, str] | None:
-        if not asks_for_gpu(pod):
+        if not (self.needs_allocation(pod) and hami.runs_on(node)):
             return None
+        if self.quotas.denied:
+            self.warn(pod, "GPUQuotasUnknown", f"GPU quotas may not hold: {self.quotas.denied}")
         await self._locks.acquire(pod, node)
         # HAMi's exporter on the node finds its pods by this label.
         return {hami.ASSIGNED_NODE: node.name} if len(node.name) <= _MAX_LABEL else None
 
     async def undo_pre_bind(self, pod: Pod, node: Node) -> None:
-        if asks_for_gpu(pod):
-            await self._locks.release(pod, node)
+        await self._locks.release(pod, node)
 
     def node_added(self, node: Node) -> None:
         ledger = self._ledgers[node.name] = Ledger(node)
@@ -149,16 +205,23 @@ class GPUShare(Plugin[GPUShareArgs]):
 
     def pod_added(self, pod: Pod, node: Node) -> None:
         ledger = self._ledgers[node.name]
-        if ledger.devices and (request := read_request(pod)):
+        if (request := self._charge(pod, node)) and ledger.devices:
             ledger.add(pod, request)
             self._log_problem(node, pod.uid)
             kind = self._kinds[pod.uid] = kind_of(pod, request, ledger.any_card)
             self._census.count(kind, 1)
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
+        self._quotas.remove(pod)
         if kind := self._kinds.pop(pod.uid, None):
             self._ledgers[node.name].remove(pod)
             self._census.count(kind, -1)
+
+    def outside_pod_added(self, pod: Pod, node: Node) -> None:
+        self._charge(pod, node)
+
+    def outside_pod_removed(self, pod: Pod, node: Node) -> None:
+        self._quotas.remove(pod)
 
     def report(self) -> Iterable[Mapping[str, str | float]]:
         return display.rows(self._ledgers)
@@ -168,23 +231,39 @@ class GPUShare(Plugin[GPUShareArgs]):
 
     def _demand(self, pod: Pod) -> _Demand:
         if pod is not self._candidate:
-            request, asked = read_request(pod), pod.requests
+            request, asked = read_request(pod, self.args), pod.requests
             uuids = read_uuids(pod) if request else None
             strategy = strategy_for(pod, self.args.strategy)
-            demand = _Demand(request, uuids, (asked["cpu"], asked["memory"]), strategy)
-            self._candidate, self._candidate_demand = pod, demand
+            demand = _Demand(
+                request, uuids, (asked["cpu"], asked["memory"]), strategy, pod.scheduler_name
+            )
+            self._candidate, self._candidate_demand, self._candidate_standing = pod, demand, None
         return self._candidate_demand
+
+    def _standing(self, pod: Pod) -> Standing:
+        self._demand(pod)
+        self._candidate_standing = self._candidate_standing or standing_of(pod)
+        return self._candidate_standing
+
+    def _within_quota(self, pod: Pod, request: Request, cards: Cards) -> Cards | str:
+        return cost.within(self._quotas.left(pod.namespace, self._standing(pod)), request, cards)
+
+    def _charge(self, pod: Pod, node: Node) -> Request | None:
+        """Count a placed pod against its quotas. Returns its request if HAMi serves it."""
+        request = read_request(pod, self.args)
+        if not (request and request.consumers and hami.runs_on(node)):
+            return None
+        self._quotas.add(pod, cost.granted(pod, request, node))
+        return request
+
+    def _has_whole_cards(self, node: Node) -> bool:
+        """Whether another device plugin serves it, such as NVIDIA's own."""
+        return node.allocatable[self.args.resource_count_name] > 0 and not hami.runs_on(node)
 
     def _preference(self) -> Preference:
         if self.args.strategy == "fragmentation":
             return self._census.mix().preference
         return fullest if self.args.strategy == "binpack" else emptiest
-
-    def _stuck_from(self, node: Node) -> float:
-        lock = self._ledgers[node.name].lock
-        if lock and any(each.key == lock.holder for each in node.pods):
-            return lock.since + _STUCK_AFTER
-        return math.inf
 
     def _log_problem(self, node: Node, uid: str) -> None:
         problem = self._ledgers[node.name].problems.get(uid)

@@ -125,7 +125,7 @@ class ScaleUp:
         requirements = requirements_for_new_node(self.engine, pod, nodes)
         if requirements is None:
             return _NO_HELP
-        ignored = [name for r in self.engine.rules for name in r.spec.plugin.unadvertised_resources]
+        ignored = [name for r in self.engine.rules for name in r.host.plugin.unadvertised_resources]
         pin, cache = self.claims.pin(pod), self.engine.cache
         requirements += open_domains(pod, cache.nodes.values(), cache.namespaces)
         return (not pin.node and Placeholder.of(pod, requirements, pin.terms, ignored)) or _NO_HELP
