@@ -4,12 +4,18 @@ from pathlib import Path
 
 import click
 
-from extender._cli.options import kubeconfig_option
+from extender._cli.options import kubeconfig_option, namespaced_name
 
 
 @click.command()
 @kubeconfig_option
-def unprotect(kubeconfig: Path | None) -> None:
+@click.option(
+    "--placeholders",
+    type=namespaced_name,
+    metavar="NAMESPACE/LEASE",
+    help="Also delete the placeholder pods that this binder Lease's holders left in NAMESPACE.",
+)
+def unprotect(kubeconfig: Path | None, placeholders: tuple[str, str] | None) -> None:
     """Remove the extender's marks against scale-down from all pods.
 
     Marks that a pod's author has set stay. Stop the extender first, or it marks the pods again.
@@ -19,10 +25,14 @@ def unprotect(kubeconfig: Path | None) -> None:
     from extender._kube.client import connect
     from extender._kube.credentials import CredentialsError
     from extender._kube.errors import ApiError
-    from extender._scheduling.room.unmarking import remove_all_marks
+    from extender._scheduling.room.unmarking import delete_placeholders, remove_all_marks
 
     async def run() -> tuple[int, list[str]]:
         async with connect(kubeconfig) as client:
+            if placeholders:
+                click.echo(
+                    f"Deleted placeholders: {await delete_placeholders(client, *placeholders)}."
+                )
             return await remove_all_marks(client)
 
     try:

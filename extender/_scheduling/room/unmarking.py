@@ -1,4 +1,4 @@
-"""Removes all our marks against scale-down, for when no extender is left to do it."""
+"""Removes our marks against scale-down and our placeholders, when no extender is left to do it."""
 
 import asyncio
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from extender._kube.resource import PODS
 from extender._model import marks
 from extender._model.pod import Pod, decode_pod
 from extender._scheduling.pods import PodClient
+from extender._scheduling.room.placeholder import LABEL
 
 _WORKERS, _TRIES = 8, 5
 
@@ -30,6 +31,20 @@ async def remove_all_marks(client: KubeClient) -> tuple[int, list[str]]:
     queue = iter(marked)
     await asyncio.gather(*(work(queue) for _ in range(_WORKERS)))
     return len(marked) - len(failures), failures
+
+
+async def delete_placeholders(client: KubeClient, namespace: str, owner: str) -> int:
+    """Returns how many. Left alone, each would have an autoscaler add a node."""
+    pages = ApiSource(client, PODS, decode_pod, namespace=namespace).list()
+    ours = [pod async for page in pages for pod in page.items if pod.labels.get(LABEL) == owner]
+    for pod in ours:
+        options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": 0}
+        try:
+            await client.delete(PODS, namespace, pod.name, options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+    return len(ours)
 
 
 async def _unmark(pods: PodClient, pod: Pod, tries: int) -> None:

@@ -18,6 +18,16 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- .Values.serviceAccount.name | default (include "kube-extender.fullname" .) -}}
 {{- end }}
 
+{{- define "kube-extender.image" -}}
+{{ required "image.repository is required: build the Dockerfile, push the image and name it here" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "kube-extender.postDelete" -}}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+
 {{/*
 Without a cluster, Helm reports the version of its own Kubernetes library, always as a .0 release,
 and knows no kinds. A kube-scheduler of that version may be newer than the API server.

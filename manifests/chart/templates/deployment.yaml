@@ -45,7 +45,7 @@ spec:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
       - name: extender
-        image: "{{ required "image.repository is required: build the Dockerfile, push the image and name it here" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+        image: {{ include "kube-extender.image" . | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args:
         - serve
