@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"[-+]?(?:(0[0-7]{1,20})|([0-9]{1,30})|[0-9]{0,30}\.[0-9]{1
 _SPACE = re.compile(r"\s*")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}\n]')
 _LOGS = re.compile(r"^==== START( logs for container \S+ of pod \S+ ====)", re.MULTILINE)
+_NO_OBJECT = "it holds something other than Kubernetes objects; print it with -o yaml"
 _SUFFIXES = ".yaml", ".yml", ".json"
 
 
@@ -120,7 +121,7 @@ def _objects(document: Any, defaults: Manifest | None = None) -> Iterator[Manife
             yield from _objects(item, defaults)
         return
     if not isinstance(document, dict):
-        raise ValueError("it holds something other than Kubernetes objects; print it with -o yaml")
+        raise ValueError(_NO_OBJECT)
     document |= (defaults or {}) | document
     kind, api_version = document.get("kind"), document.get("apiVersion")
     if "items" in document and not str(kind).endswith("List"):  # kubectl prints the kind last
@@ -189,7 +190,9 @@ class _Yaml:
                     seen.add(key)
                 yield self._mapping(entries)
             elif isinstance(event, yaml.NodeEvent):
-                yield self._value(event, 0)
+                if isinstance(document := self._value(event, 0), str):
+                    raise _LineError(event.start_mark.line + 1, _NO_OBJECT)
+                yield document
 
     def _value(self, event: Any, depth: int) -> Any:
         kind, aliased = type(event), self._aliased

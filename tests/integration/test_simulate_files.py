@@ -10,7 +10,7 @@ from extender._simulation.errors import Notes, SimulationError
 from extender._simulation.kinds import NAMESPACE, NODE, POD
 from extender._simulation.snapshot import Snapshot
 from extender._simulation.workloads import read_workloads
-from extender.sandbox import node, pod
+from extender.sandbox import Sandbox, node, pod
 from tests.support.workloads import (
     answer_of,
     counts,
@@ -191,3 +191,33 @@ def test_a_cluster_info_dump_reads_the_same_printed_or_as_a_folder(sandbox, api,
         *("--fill", save(tmp_path / "fill.yaml", [pod("more", requests={"cpu": 1})])),
     )
     assert counts(answer) == {"one": (1, 0, 0), "two": (1, 0, 0), "more": (3, 0, 0)}
+
+
+def test_live_workloads_are_merged_and_keep_the_pods_that_their_controllers_would(tmp_path):
+    """Each manifest asks for more than the node has, so only a pod that stays is placed."""
+    owners = {"paused": "Deployment", "manual": "StatefulSet", "rolled": "StatefulSet"}
+    add = [workload(kind, name, 2, requests={"cpu": 99}) for name, kind in owners.items()]
+    add[0]["spec"] |= {"paused": True, "replicas": 3}
+    add[1]["spec"]["updateStrategy"] = {"type": "OnDelete", "rollingUpdate": None}
+    del add[2]["spec"]["selector"]  # the live object has it
+    done = workload("Job", "done", 2)
+    with Sandbox() as sandbox:
+        api = sandbox.api
+        api.create_all([node("a"), done, *(workload(kind, n, 2) for n, kind in owners.items())])
+        api.patch("Job", "done", {"status": {"succeeded": 6}}, subresource="status")
+        api.create_all(replicas("paused", 2))
+        for name in "manual", "rolled":
+            api.create_all([running(f"{name}-{n}", "a", ("StatefulSet", name)) for n in range(2)])
+        live = save_policy(tmp_path / "policy.yaml", FIT), "--live"
+        live += "--kubeconfig", sandbox.kubeconfig
+        answer = answer_of(*live, "--add", save(tmp_path / "add.yaml", [*add, done]))
+        add[1]["spec"]["serviceName"] = "another"
+        refused = run_simulate(*live, "--add", save(tmp_path / "add.yaml", add[1:2]))
+    assert counts(answer) == {
+        "paused": (3, 0, 0),
+        "manual": (2, 0, 0),
+        "rolled": (0, 2, 0),
+        "done": (1, 0, 0),  # of seven completions
+    }
+    assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
+    assert "add.yaml, line 5: StatefulSet manual: spec: Forbidden" in refused.stderr

@@ -55,6 +55,7 @@ def test_a_quantity_that_no_node_could_mean_is_refused_with_its_line(quantity, t
         (YAML.replace("replicas: 3", "replicas: three"), "line 5: Deployment web: Expected `int"),
         (YAML.replace("kind: Deployment", "kind: deployment"), "line 2: "),
         (YAML + "---\nkind: Service\n", "line 16: an object has no kind or apiVersion"),
+        (YAML + "---\nRelease shop is ready.\n", "line 16: it holds something other"),
         (YAML + "      volumes: [{emptyDir: {sizeLimit: 1e9999}}]\n", "line 15: "),
         (JSON.replace('"cpu": 1', '"cpu": 1e999999999'), "line 6: Pod web: 'inf' is not"),
         (
@@ -67,7 +68,7 @@ def test_a_quantity_that_no_node_could_mean_is_refused_with_its_line(quantity, t
             "line 7: LimitRange a: the quantity",
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_mistake_has_its_line(text, message, tmp_path):
     with pytest.raises(SimulationError) as caught:
