@@ -190,7 +190,7 @@ class _Yaml:
                     seen.add(key)
                 yield self._mapping(entries)
             elif isinstance(event, yaml.NodeEvent):
-                if isinstance(document := self._value(event, 0), str):
+                if isinstance(document := self._value(event, 0), str) and event.start_mark:
                     raise _LineError(event.start_mark.line + 1, _NO_OBJECT)
                 yield document
 
