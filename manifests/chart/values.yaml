@@ -144,7 +144,7 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# Defaults to a class of the chart's own, which no workload's class can outrank.
+# Defaults to a class of the chart's own, which only Kubernetes' two system classes outrank.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
