@@ -1,7 +1,6 @@
 """Puts the parts together, runs them, and stops them in order."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,32 +12,24 @@ from extender._framework.registry import Registry
 from extender._informer.informer import Informer
 from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.events import EventRecorder, Severity, Subject
-from extender._kube.leases import Announcement, LeaseClient, Revisions
+from extender._kube.leases import LeaseClient
 from extender._model.node import Node
 from extender._plan.plan import Plan, SharedPlan
 from extender._scheduling.audit import AuditTally
-from extender._scheduling.binding import takeover
+from extender._scheduling.authority import Authority
 from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.default_lease import DefaultLease, default_lease_name
+from extender._scheduling.binding.handover import Handover
 from extender._scheduling.binding.lease import BinderLease, BindPermit
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
 from extender._scheduling.journal import Journal
+from extender._scheduling.loop import PendingLoop
 from extender._scheduling.objects import WritableObjects
-from extender._scheduling.pending.attempts import Attempts
-from extender._scheduling.pending.backlog import Backlog
-from extender._scheduling.pending.claims import ClaimWatch
-from extender._scheduling.pending.holds import HoldKeeper
-from extender._scheduling.pending.queue import WaitingPods
-from extender._scheduling.pending.turns import Turns
-from extender._scheduling.pending.waker import Waker
+from extender._scheduling.pending.parts import Pending
 from extender._scheduling.pods import PodClient
-from extender._scheduling.room.budgets import BudgetReader
-from extender._scheduling.room.eviction import Evictor
-from extender._scheduling.room.preemption import Preemption
-from extender._scheduling.room.scale_down import ScaleDownProtection
-from extender._scheduling.room.scale_up import ScaleUp
+from extender._scheduling.room.parts import Room, RoomSettings
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
 from extender._telemetry import metrics
@@ -73,76 +64,21 @@ class Extender:
         self._announcements = Announcements(engine.cache.reservations.__contains__, clock)
         self.permit = self._bind_permit()
         self.plan = self._plan()
-        self.attempts = Attempts(clock)
         self.audit = AuditTally(engine)
-        self.waiting = WaitingPods(engine, self.attempts)
-        pods = PodClient(client, None if settings.no_binder_lease else self._announcements)
-        journal = Journal(engine, self._events)
-        self._waker = Waker(engine, self.waiting, pods, clock)
-        self._backlog = Backlog(engine, self.waiting, client, pods, clock)
-        self._claims = ClaimWatch(client, settings.max_staleness)
-        self._holds = HoldKeeper(engine, self._claims, self.attempts, clock)
-        budgets, nominations = BudgetReader(client, clock), self._holds.nominations
-        self._protection = ScaleDownProtection(
-            engine, pods, self.attempts, clock, enabled=settings.scale_down_protection
-        )
-        self.binder = Binder(
-            engine=engine,
-            pods=pods,
-            gate=self.gate,
-            permit=self.permit,
-            attempts=self.attempts,
-            holds=self._holds,
-            protection=self._protection,
-            audit=self.audit,
-            clock=clock,
-            sync_timeout=settings.sync_timeout,
-        )
-        self.scheduler = Scheduler(
-            engine=engine,
-            gate=self.gate,
-            permit=self.permit,
-            binder=self.binder,
-            attempts=self.attempts,
-            waiting=self.waiting,
-            holds=self._holds,
-            turns=Turns(engine, self.waiting, self._waker, clock),
-            preemption=Preemption(engine, budgets, nominations, self.waiting, clock),
-            journal=journal,
-            sync_timeout=settings.sync_timeout,
-        )
-        self._evictor = Evictor(
-            engine=engine,
-            client=client,
-            pods=pods,
-            budgets=budgets,
-            nominations=nominations,
-            waiting=self.waiting,
-            waker=self._waker,
-            journal=journal,
-            clock=clock,
-            may_act=self._is_binder,
-        )
-        self.scale_up = ScaleUp(
-            engine=engine,
-            client=client,
-            claims=self._claims,
-            waiting=self.waiting,
-            waker=self._waker,
-            journal=journal,
-            clock=clock,
-            namespace=settings.placeholder_namespace or client.namespace,
-            owner=settings.binder_lease[1][:63].rstrip(".-") if settings.binder_lease else "true",
-            form=settings.placeholder_form,
-            may_create=self._is_binder,
-            may_delete=lambda: self.gate.is_open() and not self.permit.held_by_peer(),
-        )
+        self._authority = authority = Authority(self.gate, self.permit)
+        self._journal = journal = Journal(engine, self._events)
+        self.pending = Pending(engine, client, clock, settings.max_staleness)
+        self.room = Room(engine, client, self.pending, authority, journal, clock, self._for_room())
+        self._loop = PendingLoop(engine, self.pending, self.room, authority, journal, clock)
+        self.binder = self._binder()
+        self.scheduler = self._scheduler()
+        self._handover = self._make_handover()
         if settings.policy_config_map is None:
             self._apply(settings.policy, version=0)
 
     @property
     def informers(self) -> list[Informer[Any]]:
-        parts = self.view, self.plan, self._feeds, self._claims
+        parts = self.view, self.plan, self._feeds, self.pending.claims
         return [informer for part in parts for informer in part.informers]
 
     @property
@@ -158,13 +94,9 @@ class Extender:
             self.plan.run(),
             self.gate.narrate(),
             self.binder.settler.run(),
-            self._waker.run(self.gate.is_open, self.permit.held_by_peer),
-            self._backlog.run(self._is_binder),
-            self._claims.run(),
-            self._holds.run(self.gate.is_open),
-            self._evictor.run(),
-            self.scale_up.run(),
-            self._protection.run(self._is_binder),
+            self._loop.run(),
+            self.pending.claims.run(),
+            self.room.protection.run(self._authority.is_binder),
             self._events.run(self.client),
         ]
         if isinstance(self.permit, BinderLease):
@@ -174,23 +106,18 @@ class Extender:
             await stop.wait()
             log.info("Shutting down")
             self.binder.stop()
-            await self._clock.until(self._is_settled, TIMEOUT + 2)
+            await self._clock.until(self._handover.is_settled, TIMEOUT + 2)
             # If the watch shows our last binds, a successor need not list.
             await self._clock.until(lambda: not self.engine.cache.reservations, 0.5)
+            was_binder = self._authority.is_binder()  # which ends with the Lease's task
             for task in tasks:
                 task.cancel()
         self._feeds.follow([])
-        if self._is_binder():
+        if was_binder:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.scale_up.withdraw(), 2)
+                await asyncio.wait_for(self.room.scale_up.withdraw(), 2)
         if isinstance(self.permit, BinderLease):
             await self.permit.resign()
-
-    def _is_settled(self) -> bool:
-        return self.binder.is_settled() and not self._holds.awaits_a_choice()
-
-    def _is_binder(self) -> bool:
-        return self.gate.is_open() and not self.permit.not_ready_reason()
 
     def _checks(self) -> list[Check]:
         feeds = [each.check for each in feeds_of(self.engine.rules) if each.rule.needs(each.feed)]
@@ -212,41 +139,69 @@ class Extender:
         severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"
         self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
 
-    def _last_changes(self) -> Revisions:
-        """What a successor must have seen to know all that we know, if our watches show it all."""
-        if self.engine.cache.reservations or self._holds.is_ahead_of_watches():
-            return {}
-        informers = [*self.view.informers, *self._claims.informers]
-        return {each.name: each.last_change() for each in informers if not each.not_ready_reason()}
+    def _for_room(self) -> RoomSettings:
+        settings, lease = self.settings, self.settings.binder_lease
+        return RoomSettings(
+            placeholder_namespace=settings.placeholder_namespace or self.client.namespace,
+            placeholder_owner=lease[1][:63].rstrip(".-") if lease else "true",
+            placeholder_form=settings.placeholder_form,
+            scale_down_protection=settings.scale_down_protection,
+        )
 
-    async def _take_over(self, unannounced: bool, seen: Revisions) -> None:
-        if unannounced:
-            await takeover.outlast_predecessor(self.client, self.attempts.schedulers, self._clock)
-        self.plan.reread()
-        async with asyncio.TaskGroup() as tasks:
-            for informer in *self.view.informers, *self._claims.informers:
-                tasks.create_task(takeover.catch_up(informer, seen.get(informer.name), self._clock))
-        await self._clock.until(lambda: not self._claims.is_loading, self.settings.max_staleness)
-        await self._clock.until(self.gate.is_open)
-        self._holds.start_afresh()
+    def _binder(self) -> Binder:
+        return Binder(
+            engine=self.engine,
+            pods=PodClient(self.client),
+            gate=self.gate,
+            permit=self.permit,
+            announcements=self._announcements,
+            pending=self.pending.table,
+            holds=self.pending.holds,
+            protection=self.room.protection,
+            audit=self.audit,
+            clock=self._clock,
+            sync_timeout=self.settings.sync_timeout,
+        )
 
-    async def _inherit(self, announced: Sequence[Announcement]) -> None:
-        cache, as_bound = self.engine.cache, self.engine.as_bound
-        await takeover.inherit_bindings(
-            announced, cache, as_bound, self.binder.settler, self._clock
+    def _scheduler(self) -> Scheduler:
+        return Scheduler(
+            engine=self.engine,
+            gate=self.gate,
+            permit=self.permit,
+            binder=self.binder,
+            pending=self.pending.table,
+            holds=self.pending.holds,
+            turns=self.pending.turns,
+            preemption=self.room.preemption,
+            journal=self._journal,
+            sync_timeout=self.settings.sync_timeout,
+        )
+
+    def _make_handover(self) -> Handover:
+        return Handover(
+            engine=self.engine,
+            client=self.client,
+            view=self.view,
+            plan=self.plan,
+            gate=self.gate,
+            pending=self.pending,
+            binder=self.binder,
+            clock=self._clock,
+            max_staleness=self.settings.max_staleness,
         )
 
     def _bind_permit(self) -> BindPermit:
         if self.settings.no_binder_lease:
+            self._announcements.required = False
             return BindPermit()
         named = self.settings.binder_lease
         name = named or default_lease_name(self.client.namespace, self.settings.policy_config_map)
         return (BinderLease if named else DefaultLease)(
             LeaseClient(self.client, *name),
-            take_over=self._take_over,
-            inherit=self._inherit,
-            is_settled=self._is_settled,
-            revisions=self._last_changes,
+            take_over=lambda unannounced, seen: self._handover.take_over(unannounced, seen),
+            inherit=lambda announced: self._handover.inherit(announced),
+            is_settled=lambda: self._handover.is_settled(),
+            revisions=lambda: self._handover.last_changes(),
             announcements=self._announcements,
             clock=self._clock,
         )

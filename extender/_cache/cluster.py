@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from extender._cache.nodes import NodeRegistry
-from extender._cache.placements import Hold, HoldKind, Reservation
+from extender._cache.placements import Hold, Reservation
 from extender._model.metadata import Metadata
 from extender._model.node import Node
 from extender._model.pod import Pod
@@ -37,6 +37,8 @@ class ClusterCache:
         self.priority_classes: dict[str, Metadata] = {}
         self.started = False
         self.on_pending: Callable[[Pod], None] = lambda pod: None
+        self.on_settled: Callable[[str], None] = lambda uid: None  # it is bound, or gone
+        self.on_departed: Callable[[Pod], None] = lambda pod: None  # it was bound, and is gone
         self._known_nodes: dict[str, Node] = {}
         self._unreachable: set[str] = set()
         self._next_death = math.inf  # or earlier
@@ -82,7 +84,11 @@ class ClusterCache:
             self.holds.pop(pod.uid, None)
             if reservation := self.reservations.pop(pod.uid, None):
                 reservation.confirmed = reservation.pod.node_name == pod.node_name
+            departed = self.placed.get(pod.uid) if bound is None and pod.node_name else None
             self._place(pod.uid, bound)
+            self.on_settled(pod.uid)
+            if departed is not None:
+                self.on_departed(departed)
             if bound is not None:
                 self._review_orphan(bound)
             elif self.orphans.pop(pod.uid, None) is not None:
@@ -97,11 +103,8 @@ class ClusterCache:
         _file(self.priority_classes, old, new)
 
     def follow_clock(self) -> None:
-        """Apply what time alone changes: holds end, and pods on unreachable nodes are given up."""
-        now = self._now()
-        for uid in [uid for uid, hold in self.holds.items() if hold.until <= now]:
-            self.set_hold(uid, None)
-        if now < self._next_death:
+        """Apply what time alone changes: pods on unreachable nodes are given up."""
+        if self._now() < self._next_death:
             return
         self._next_death = math.inf
         for name in self._unreachable:
@@ -129,15 +132,12 @@ class ClusterCache:
             self._place(reservation.pod.uid, None)
 
     def set_hold(self, uid: str, hold: Hold | None) -> None:
+        """For the keeper of holds alone."""
         self.holds.pop(uid, None)
         if hold is not None:
             self.holds[uid] = hold
         if uid not in self.placed:
             self._place(uid, None)
-
-    def end_hold(self, uid: str, *kinds: HoldKind) -> None:
-        if uid in self.holds and self.holds[uid].kind in kinds:
-            self.set_hold(uid, None)
 
     def is_bound(self, uid: str) -> bool:
         return uid in self.placed and uid not in self.reservations

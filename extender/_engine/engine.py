@@ -19,7 +19,7 @@ from extender._engine.arrays.memo import Values
 from extender._engine.arrays.offer import Offer
 from extender._engine.arrays.slots import NodeSet, NodeSlots
 from extender._engine.filters import CachedCluster
-from extender._engine.holds import crowds_out_preemptor, holds_that_yield
+from extender._engine.holds import crowded_nodes, holds_that_yield, made_room
 from extender._engine.host import Failed, PluginEvent, PluginHost, Surroundings
 from extender._engine.rule import Rule
 from extender._engine.unallocated import Unallocated
@@ -101,6 +101,9 @@ class Engine:
         self.kept_fields.add(spec.plugin for spec in policy)
         current = {rule.name: rule for rule in self.rules}
         self.rules = [self._rule(spec, current.get(spec.entry.name)) for spec in policy]
+        self.unadvertised_resources = {
+            name for rule in self.rules for name in rule.host.plugin.unadvertised_resources
+        }
         self._guards = [r for r in self.rules if overrides(r.spec.plugin, "needs_allocation")]
         self.cache.registry.replace_listeners(
             [self._slots, self._cluster, *(rule.host for rule in self.rules)]
@@ -260,9 +263,8 @@ class Engine:
 
     def filters(self, pod: Pod) -> Filters:
         """For a pod with its whole spec. Valid until the cache changes, if only in a what-if."""
-        ignored = {name for rule in self.rules for name in rule.host.plugin.unadvertised_resources}
         volumes = self.volume_terms(pod) if pod.spec.claims else ()
-        return Filters(pod, self._cluster, ignored, volumes, self.attach_limit)
+        return Filters(pod, self._cluster, self.unadvertised_resources, volumes, self.attach_limit)
 
     # What if.
 
@@ -340,7 +342,6 @@ class Engine:
     def _narrow(self, pod: Pod, offer: Offer, rules: Sequence[Rule]) -> Refused:
         cache, refused = self.cache, Refused()
         unusual = {*cache.registry.undecodable, *cache.dead}
-        unusual |= {hold.pod.node_name for hold in cache.holds.values() if hold.kind == "eviction"}
         if self._guards:
             unusual.update(Unallocated(self._guards, pod).refused(cache.nodes, offer.names))
         for name in offer.out_of_service(unusual):
@@ -348,12 +349,28 @@ class Engine:
                 refused.setdefault(refusal, []).append(name)
         if refused:
             offer.drop([name for names in refused.values() for name in names])
+        own_room = self._narrow_by_holds(pod, offer, refused) if cache.holds else None
         for rule in rules:
             codes = rule.refusals(pod, offer.slots)
+            if own_room:
+                codes[offer.among([own_room])] = 0
             if found := _refused(rule, offer, codes):
                 offer.keep_where(codes == 0)
                 refused |= {each: refused.get(each, []) + names for each, names in found.items()}
         return refused
+
+    def _narrow_by_holds(self, pod: Pod, offer: Offer, refused: Refused) -> str | None:
+        """Returns the node of the room that was made for the pod, if that is free by now."""
+        own, names = made_room(self.cache, pod), offer.names
+        if own and own.kind == "successor":
+            refusal, closed = reasons.SENT_ELSEWHERE, list(filter(own.sends_away_from, names))
+        else:
+            refusal, closed = reasons.HELD_FOR_PREEMPTOR, crowded_nodes(self, pod, names)
+        if closed:
+            refused[refusal] = refused.get(refusal, []) + closed
+            offer.drop(closed)
+        # More holds give way to the pod there than the remembered verdicts allow for.
+        return own.pod.node_name if own and not self.check(pod, own.pod.node_name) else None
 
     def _refusals(self, pod: Pod, node_name: str) -> Iterator[Refusal]:
         if (node := self.cache.nodes.get(node_name)) is None:
@@ -364,9 +381,11 @@ class Engine:
             yield reasons.DRAINING_NODE
         elif self._guards and (unallocated := Unallocated(self._guards, pod).refusal(node)):
             yield unallocated
+        elif (own := self.cache.holds.get(pod.uid)) and own.sends_away_from(node_name):
+            yield reasons.SENT_ELSEWHERE
         else:
             yield from filter(None, (rule.refusal(pod, node) for rule in self.rules_for(pod)))
-            if crowds_out_preemptor(self.cache, pod, node) and not self.exemption(pod):
+            if self.cache.holds and crowded_nodes(self, pod, [node_name]):
                 yield reasons.HELD_FOR_PREEMPTOR
 
     def _allocate(self, pod: Pod, node: Node) -> Mapping[str, str] | Refusal:

@@ -34,6 +34,7 @@ class Rule:
             self.mode == "prefer" or (self.mode == "enforce" and overrides(spec.plugin, "score"))
         )
         self.allocates = self.mode == "enforce" and overrides(spec.plugin, "allocate")
+        self.makes_room = spec.entry.move or spec.entry.preempt or spec.entry.scale_up
         self.failure = Refusal("its plugin failed", self.name, plugin_failed=True)
         self.by_code: list[Refusal | None] = [None, Refusal("refused", self.name), self.failure]
         self._codes: dict[str, int] = {}

@@ -88,8 +88,10 @@ class KubeClient:
         name: str = "",
         *,
         timeout: float = TIMEOUT,
+        dry_run: bool = False,
     ) -> bytes:
-        return await self._call("create", resource, namespace, name, body, timeout)
+        query = {"dryRun": "All"} if dry_run else {}
+        return await self._call("create", resource, namespace, name, body, timeout, query)
 
     async def update(
         self, resource: Resource, namespace: str, name: str, body: Any, *, timeout: float = TIMEOUT
@@ -135,9 +137,10 @@ class KubeClient:
         name: str,
         body: Any = None,
         seconds: float = TIMEOUT,
+        query: Query | None = None,
     ) -> bytes:
         # The server is told the timeout too, so that it gives up on a write when we do.
-        query = {"timeout": f"{seconds:g}s"}
+        query = {**(query or {}), "timeout": f"{seconds:g}s"}
         try:
             async with (
                 asyncio.timeout(seconds),

@@ -119,8 +119,9 @@ class LeaseClient:
         identity: str,
         duration: int,
         announced: Sequence[Announcement] | None = None,
+        notes: Mapping[str, str] = {},
     ) -> Lease:
-        """Create, take or renew it."""
+        """Create, take or renew it. `notes` are further annotations; an empty one is removed."""
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         lease = lease or Lease({"name": self.name})
         annotations, old = lease.annotations, lease.spec
@@ -133,7 +134,9 @@ class LeaseClient:
         annotations.pop(_SEEN, None)
         if announced is not None:
             annotations[_BINDINGS] = msgspec.json.encode(_Announced(identity, announced)).decode()
-        return await self._write(lease, spec, annotations | {_LAST_HOLDER: identity})
+        annotations |= {**notes, _LAST_HOLDER: identity}
+        kept = {key: text for key, text in annotations.items() if text or key not in notes}
+        return await self._write(lease, spec, kept)
 
     async def ask(self, lease: Lease, identity: str) -> Lease:
         return await self._write(lease, lease.spec, lease.annotations | {_WANTED_BY: identity})

@@ -25,6 +25,7 @@ UNKNOWN_NODE = Refusal("node is not known")
 DRAINING_NODE = Refusal("node is draining")
 UNDECODABLE_POD = Refusal("node has a pod that cannot be decoded")
 HELD_FOR_PREEMPTOR = Refusal("the room is held for a pod that others were evicted for")
+SENT_ELSEWHERE = Refusal("the pod is being moved to another node")
 CONTENDED = Refusal("waiting until another pod's volume or device is placed")
 
 

@@ -6,7 +6,6 @@ from extender._engine.engine import Engine, Filtered, Refused
 from extender._kube.events import EventRecorder, Severity, Subject
 from extender._model.pod import Pod
 from extender._model.reasons import Refusal
-from extender._scheduling.pending.queue import Waiter
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 
@@ -49,16 +48,11 @@ class Journal:
         if figures and self._pod_events.should_log(pod.uid):
             self.event(pod, "Warning", "RuleRefused", figures)
 
-    def note(self, waiter: Waiter, remedy: str, text: str | None) -> None:
+    def considered(self, pod: Pod, remedy: str, text: str) -> None:
         """What is being done to make room for a pod, or why nothing is."""
-        pod = waiter.pod
-        if not text:
-            waiter.notes.pop(remedy, None)
-        elif waiter.notes.get(remedy) != text:
-            waiter.notes[remedy] = text
-            if self._lines.should_log((pod.uid, text)):
-                log.info("Considered making room", pod=pod.key, by=remedy, outcome=text)
-                self.event(pod, "Normal", "MakingRoom", text)
+        if self._lines.should_log((pod.uid, text)):
+            log.info("Considered making room", pod=pod.key, by=remedy, outcome=text)
+            self.event(pod, "Normal", "MakingRoom", text)
 
     def event(self, pod: Pod, severity: Severity, reason: str, message: str) -> None:
         subject = Subject("Pod", pod.namespace, pod.name, pod.uid)

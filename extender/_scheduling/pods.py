@@ -1,17 +1,16 @@
 """The API calls that are made about single pods."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from datetime import UTC, datetime
 
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
-from extender._kube.resource import BINDINGS, PODS
+from extender._kube.resource import BINDINGS, POD_STATUSES, PODS
 from extender._model.pod import Pod, decode_pod
 from extender._model.wire import DECODE_ERRORS
-from extender._scheduling.binding.announcements import Announcements
 
 FENCE = "kube-extender/fence"
+_STORAGE = "ephemeral-storage"
 
 
 class PodClient:
@@ -21,8 +20,8 @@ class PodClient:
     timeout, so with a shorter one a write behind a slow webhook would never succeed.
     """
 
-    def __init__(self, client: KubeClient, announcements: Announcements | None = None) -> None:
-        self._client, self._announcements = client, announcements
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
 
     async def read(self, namespace: str, name: str, uid: str) -> Pod | None:
         return _decode(await self._client.get(PODS, namespace, name), uid)
@@ -44,19 +43,15 @@ class PodClient:
             "metadata": metadata,
             "target": {"kind": "Node", "name": pod.node_name},
         }
-        announcements = self._announcements
-        async with (
-            announcements.announce(pod, annotations or {}) if announcements else nullcontext()
-        ):
-            try:
-                await self._client.create(
-                    BINDINGS, pod.namespace, binding, pod.name, timeout=ADMISSION_TIMEOUT
-                )
-            except ApiError as error:
-                # Admission comes before storage, so this is a refusal, although its status is 500.
-                if error.status == 500 and "failed calling webhook" in str(error):
-                    raise ApiError(str(error), status=400) from error
-                raise
+        try:
+            await self._client.create(
+                BINDINGS, pod.namespace, binding, pod.name, timeout=ADMISSION_TIMEOUT
+            )
+        except ApiError as error:
+            # Admission comes before storage, so this is a refusal, although its status is 500.
+            if error.status == 500 and "failed calling webhook" in str(error):
+                raise ApiError(str(error), status=400) from error
+            raise
 
     async def annotate(
         self,
@@ -92,6 +87,33 @@ class PodClient:
     async def touch(self, pod: Pod, annotation: str) -> Pod | None:
         """Give it a new resourceVersion, which wakes it and voids any Binding in flight."""
         return await self.annotate(pod, annotations={annotation: datetime.now(UTC).isoformat()})
+
+    async def nominate(self, pod: Pod, node: str | None) -> None:
+        await self._patch_status(pod, {"nominatedNodeName": node})
+
+    async def requeue(self, pod: Pod) -> None:
+        """Wake a pod that kube-scheduler found short of resources, which no annotation does.
+
+        Of all changes to such a pod, it heeds only a fall in the requests. From 1.33 those include
+        what the status reports, so a byte of storage is reported there and taken back at once.
+        """
+        requests = {_STORAGE: str(pod.requests[_STORAGE] + 1)}
+        reported = {"name": pod.spec.containers[0].name, "resources": {"requests": requests}}
+        try:
+            await self._patch_status(pod, {"containerStatuses": [reported]}, if_unchanged=True)
+        except ApiError as error:
+            if error.refused:
+                raise
+        await self._patch_status(pod, {"containerStatuses": None})
+
+    async def _patch_status(
+        self, pod: Pod, status: Mapping[str, object], *, if_unchanged: bool = False
+    ) -> None:
+        metadata = {"resourceVersion": pod.resource_version} if if_unchanged else {"uid": pod.uid}
+        patch = {"metadata": metadata, "status": status}
+        await self._client.patch(
+            POD_STATUSES, pod.namespace, pod.name, patch, timeout=ADMISSION_TIMEOUT
+        )
 
 
 def _decode(body: bytes | None, uid: str) -> Pod | None:

@@ -10,9 +10,9 @@ from extender._scheduling.binding.binder import Binder, Binding
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.gate import Gate
 from extender._scheduling.journal import Journal, summarize
-from extender._scheduling.pending.attempts import Attempts, Passed
 from extender._scheduling.pending.holds import HoldKeeper
-from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.pending.queue import PendingPods
+from extender._scheduling.pending.record import Passed, PendingPod
 from extender._scheduling.pending.turns import Turns
 from extender._scheduling.room.preemption import Preemption, Victims
 from extender._telemetry.logs import LogThrottle, log
@@ -26,8 +26,7 @@ class Scheduler:
     gate: Gate
     permit: BindPermit
     binder: Binder
-    attempts: Attempts
-    waiting: WaitingPods
+    pending: PendingPods
     holds: HoldKeeper
     turns: Turns
     preemption: Preemption
@@ -41,28 +40,28 @@ class Scheduler:
         await self.holds.wait_for_choices(pod)
         await self._pass_gate("filter", pod)
         self.permit.note_call()
-        self.attempts.note_scheduler(pod)
+        self.pending.note_scheduler(pod)
         if self.holds.is_settling(pod):
             # Two kube-schedulers can be at work for a moment, and a volume cannot be taken back.
             await self.binder.await_permit()
+        record = self.pending.note_call(pod)
         self.holds.begin_attempt(pod)
-        tried = self.attempts.note_return(pod.uid)
+        tried = record.note_return()
         result = self.engine.filter(pod, names, tried)
-        if result.feasible and self.turns.give_ahead_of(pod):
+        if result.feasible and self.turns.give_ahead_of(record):
             result = self.engine.filter(pod, names, tried)
-        if result.feasible and not self.holds.try_keep_place(pod, result):
+        if result.feasible and not self.holds.try_keep_place(record, pod, result):
             result = Filtered(refused=result.refused | {CONTENDED: list(result.feasible)})
         self.journal.filtered(pod, result)
         if any(refusal.rule for refusal in result.refused):
             previous_bind.note_refusal()
         if result.feasible:
             previous_bind.expect_bind(pod.uid)
-            self._note_passed(pod, len(names), result)
+            self._note_passed(record, pod, len(names), result)
         elif names:
-            self.attempts.note_refused(pod.uid)
-            self.engine.cache.end_hold(pod.uid, "turn")
-            waiter = self.waiting.add(pod, names, result.refused)
-            self.journal.refused(pod, result, waiter.refusals)
+            waiter = self.pending.note_refused(record, names, result.refused)
+            self.turns.note_refusal(waiter)
+            self.journal.refused(pod, result, waiter.wait.refusals)
             # kube-scheduler would look for victims there and need none. It then lists the nodes in
             # the pod's condition, in a new order each time, which makes it retry without end. The
             # nominated node is spared, or the nomination would be lost.
@@ -83,11 +82,12 @@ class Scheduler:
     async def preempt(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:
         await self.holds.wait_for_choices(pod, preempting=True)
         await self._pass_gate("preempt", pod)
-        self.attempts.note_scheduler(pod)
+        self.permit.note_call()
+        self.pending.note_call(pod)
         self.holds.begin_attempt(pod)
-        budgets = await self.preemption.budgets_for(pod, proposed)
+        allowances = await self.preemption.allowances_for(pod, proposed)
         await self._pass_gate("preempt", pod)
-        return self.preemption.review(pod, proposed, budgets)
+        return self.preemption.review(self.pending.note_call(pod), proposed, allowances)
 
     async def _pass_gate(self, verb: str, pod: Pod) -> None:
         if self.gate.is_open():
@@ -97,14 +97,14 @@ class Scheduler:
             log.info("Held request at the gate", verb=verb, pod=pod.key, waitingFor=waiting_for)
         await self.gate.wait(self.sync_timeout)
 
-    def _note_passed(self, pod: Pod, offered: int, result: Filtered) -> None:
-        waiter, audited = self.waiting.remove(pod.uid), self.engine.rules_for(pod, "audit")
+    def _note_passed(self, record: PendingPod, pod: Pod, offered: int, result: Filtered) -> None:
+        audited = self.engine.rules_for(pod, "audit")
         passed = Passed(
             pod,
             feasible=f"{len(result.passed)} of {offered}",
             reasons=summarize(result.refused) or None,
-            refusals=waiter.refusals if waiter else 0,
+            refusals=record.wait.refusals if record.wait else 0,
             nodes=self.engine.pack(result.passed) if audited else None,
         )
-        self.attempts.note_passed(passed, result.shortlist)
+        self.pending.note_passed(record, passed, result.shortlist)
         log.debug("Filtered pod", pod=pod.key, feasible=passed.feasible, reasons=passed.reasons)

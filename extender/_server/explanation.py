@@ -18,20 +18,21 @@ async def candidate(extender: Extender, pod: Pod) -> Pod:
 
 
 def explanation(extender: Extender, pod: Pod) -> Explanation:
-    report, schedulers = explain(extender.engine, pod), extender.attempts.schedulers
+    report, schedulers = explain(extender.engine, pod), extender.pending.table.schedulers
     report.plan_version = extender.plan.version
     report.other_scheduler = pod.scheduler_name not in schedulers if schedulers else None
     if extender.stalled_for:
         awaited = extender.permit.not_ready_reason()
         report.bind_blocker = extender.permit.error or f"It is waiting for {awaited}."
-    if waiter := extender.waiting.by_uid.get(pod.uid):
-        report.offered = sorted(extender.engine.unpack(waiter.offer)) if waiter.offer else None
-        report.vetoed = bool(waiter.vetoed)
-        report.wake_error = waiter.wake_error
-        if waiter.unanswered > 1 and not waiter.wake_error:
+    if waiter := extender.pending.table.waiter(pod.uid):
+        wait = waiter.wait
+        report.offered = sorted(extender.engine.unpack(wait.offer)) if wait.offer else None
+        report.vetoed = bool(wait.vetoed)
+        report.wake_error = wait.wake_error
+        if wait.unanswered > 1 and not wait.wake_error:
             report.wake_error = (
-                f"kube-scheduler has not answered {waiter.unanswered} wake-ups."
+                f"kube-scheduler has not answered {wait.unanswered} wake-ups."
                 " Check that it is running."
             )
-        report.notes = list(waiter.notes.values())
+        report.notes = list(wait.notes.values())
     return report

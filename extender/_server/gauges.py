@@ -20,8 +20,10 @@ class Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         extender, engine, plan = self._extender, self._extender.engine, self._extender.plan
         cache, now = engine.cache, engine.now()
-        totals, waiters = Totals.of(cache), extender.waiting.by_uid.values()
-        oldest = min((waiter.since for waiter in waiters), default=now)
+        totals, waiters = Totals.of(cache), extender.pending.table.waiting()
+        waiters = [each for each in waiters if each.wait.is_ours]
+        placeholders = extender.room.scale_up.placeholders()
+        oldest = min((waiter.wait.since for waiter in waiters), default=now)
         for name, meaning, value in (
             ("gate_open", "1 if verbs are answered", extender.gate.is_open()),
             ("binder", "1 if this replica may bind", extender.permit.not_ready_reason() is None),
@@ -36,7 +38,11 @@ class Gauges(Collector):
             ),
             ("orphan_pods", "Pods bound to nodes that are not registered", len(cache.orphans)),
             ("reservations", "Binds that the watch has not shown yet", len(cache.reservations)),
-            ("placeholders", "Pods that ask for a new node", len(extender.scale_up.placeholders())),
+            (
+                "placeholders",
+                "Pods that ask for a new node",
+                len(placeholders),
+            ),
             ("waiting_pods", "Pods refused on every node offered", len(waiters)),
             ("oldest_waiting_pod_age_seconds", "The longest wait of those", max(0, now - oldest)),
         ):

@@ -17,7 +17,8 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
     cache, now = engine.cache, engine.now()
     checks, totals = extender.gate.checks(), Totals.of(cache)
     orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
-    waiters = extender.waiting.by_uid.values()
+    placeholders = extender.room.scale_up.placeholders()
+    waiters = [w for w in extender.pending.table.waiting() if w.wait.is_ours or w.wait.notes]
 
     def age(since: float) -> float:
         return round(max(0, now - since), 1)
@@ -49,7 +50,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         pods=totals.pods,
         draining_nodes=len(totals.draining),
         reservations=len(cache.reservations),
-        waiting_pods=len(waiters),
+        waiting_pods=sum(each.wait.is_ours for each in waiters),
         resources={
             name: reports.Resource(allocatable, totals.requests[name], totals.limits[name])
             for name, allocatable in sorted((+totals.allocatable).items())
@@ -66,16 +67,14 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
             for each in cache.reservations.values()
         ],
         waiting=[
-            reports.Waiting(waiter.pod.key, age(waiter.since), list(waiter.notes.values()))
-            for waiter in heapq.nsmallest(_MAX_WAITING, waiters, key=lambda each: each.since)
+            reports.Waiting(record.pod.key, age(wait.since), list(wait.notes.values()))
+            for record, wait in heapq.nsmallest(_MAX_WAITING, waiters, key=lambda w: w.wait.since)
         ],
         rejected_rules=[reports.RejectedRule(*e) for e in extender.plan.rejected_rules.items()],
         policy_warnings=[each for rule in engine.rules for each in rule.spec.warnings],
         feeds=[_check(feed.check) for feed in feeds_of(engine.rules)],
         holds=[describe_hold(hold, now) for hold in cache.holds.values()],
-        placeholders=[
-            reports.Placeholder(p.key, age(p.created)) for p in extender.scale_up.placeholders()
-        ],
+        placeholders=[reports.Placeholder(each.key, age(each.created)) for each in placeholders],
         missing_rights=[reports.Right(*each) for each in extender.client.missing_rights],
     )
     if with_placements:

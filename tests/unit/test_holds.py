@@ -1,22 +1,20 @@
-"""The deadlines of holds, in virtual time, and the choice of victims."""
+"""The deadlines of holds, in virtual time."""
 
-import itertools
 import json
-import random
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from extender._cache.placements import Hold
+from extender._engine.allowances import Allowances
 from extender._engine.engine import Filtered
 from extender._engine.holds import promised_victims
-from extender._engine.victims import Allowances, choose_victims
-from extender._model.pod import EVICTING
-from extender._scheduling.pending.attempts import Attempts
+from extender._model.pod import EVICTING, Owner
 from extender._scheduling.pending.claims import Pin
-from extender._scheduling.pending.evictions import deadline_for, encode_record
+from extender._scheduling.pending.evictions import deadline_for, encode_evicting
 from extender._scheduling.pending.holds import HoldKeeper
-from extender._scheduling.pending.queue import WaitingPods
+from extender._scheduling.pending.queue import PendingPods
 from extender._scheduling.room.preemption import Preemption, Victims
 from tests.support.clock import VirtualClock
 from tests.support.model import NOW, World, make_node, make_pod, make_policy
@@ -33,9 +31,9 @@ class Scene(World):
     def __init__(self):
         self.clock, self.shown = VirtualClock(NOW), Pin(settled=False)
         super().__init__([CAP], [make_node("a"), make_node("b")], clock=self.clock)
-        attempts = Attempts(self.clock)
-        attempts.note_scheduler(make_pod("any"))
-        self.keeper = HoldKeeper(self.engine, self, attempts, self.clock)
+        self.pending = PendingPods(self.engine)
+        self.pending.note_scheduler(make_pod("any"))
+        self.keeper = HoldKeeper(self.engine, self, self.pending, self.clock)
 
     def want(self, pod):
         pass
@@ -43,9 +41,16 @@ class Scene(World):
     def pin(self, pod):
         return self.shown if pod.spec.claims else Pin()
 
+    def passes(self, pod, result):
+        return self.keeper.try_keep_place(self.pending.note_call(pod), pod, result)
+
+    def event(self, *event):
+        pass
+
     def after(self, seconds):
         self.clock.now += seconds
         self.add(*self.cache.pending.values())
+        self.pending.expire()
         self.keeper.refresh()
         return {hold.pod.name: hold.pod.node_name for hold in self.cache.holds.values()}
 
@@ -87,7 +92,7 @@ def test_among_equal_nominees_the_older_wins(scene):
 def test_a_choice_that_never_shows_keeps_rivals_waiting_for_ten_seconds(scene):
     db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
     scene.add(db)
-    assert scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    assert scene.passes(db, scene.engine.filter(db, "ab"))
     scene.after(9)
     assert not scene.keeper.may_bind(rival, "a")
     scene.after(1)
@@ -96,7 +101,7 @@ def test_a_choice_that_never_shows_keeps_rivals_waiting_for_ten_seconds(scene):
 
 def test_a_choice_that_shows_is_held_until_kube_scheduler_would_have_given_up(scene):
     scene.add(db := make_pod("db", volumes=MOUNT))
-    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    scene.passes(db, scene.engine.filter(db, "ab"))
     scene.shown = Pin(node="b", settled=False, chosen_at=NOW)
     assert scene.after(600) == {"db": "b"}
     assert scene.keeper.may_bind(make_pod("rival"), "a")
@@ -117,7 +122,7 @@ def test_a_new_binder_looks_again_for_the_place_of_a_bound_volume(scene):
 
 def test_a_hold_that_rests_on_a_verb_alone_is_nothing_that_a_successor_could_watch(scene):
     db = make_pod("db", volumes=MOUNT)
-    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    scene.passes(db, scene.engine.filter(db, "ab"))
     scene.add(db)
     scene.after(15)
     assert scene.keeper.is_ahead_of_watches(), "the choice has not shown"
@@ -125,7 +130,7 @@ def test_a_hold_that_rests_on_a_verb_alone_is_nothing_that_a_successor_could_wat
     scene.after(0)
     assert not scene.keeper.is_ahead_of_watches()
     unseen = make_pod("unseen", volumes=MOUNT)
-    scene.keeper.try_keep_place(unseen, scene.engine.filter(unseen, "ab"))
+    scene.passes(unseen, scene.engine.filter(unseen, "ab"))
     assert scene.keeper.is_ahead_of_watches(), "the pod has not shown"
 
 
@@ -143,7 +148,7 @@ def test_a_refusal_from_before_the_filter_does_not_end_its_hold(scene, lag, show
     """kube-scheduler can retry at once, with a copy of the pod that lacks its last refusal."""
     chosen = Pin(node="b", settled=False, chosen_at=NOW)
     scene.add(db := make_pod("db", volumes=MOUNT))
-    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
+    scene.passes(db, scene.engine.filter(db, "ab"))
     if shown_first:
         scene.shown = chosen
     scene.after(lag)
@@ -158,37 +163,11 @@ def test_a_refusal_from_before_the_filter_does_not_end_its_hold(scene, lag, show
     assert scene.after(0) == {}
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_victims_have_the_least_highest_priority_and_none_can_be_spared(seed):
-    dice = random.Random(seed)
-    pods = [
-        make_pod(
-            f"p{n}", {"priority": dice.randrange(4)}, node="a", requests={"cpu": dice.randint(1, 3)}
-        )
-        for n in range(6)
-    ]
-    full = make_node("a", cpu=sum(each.requests["cpu"] for each in pods) // 1000)
-    engine = World([{"name": "fit", "plugin": "ResourceFit"}], [full], pods).engine
-    wanted = dice.randint(1, 6)
-
-    victims = choose_victims(
-        engine, make_pod("new", requests={"cpu": wanted}), "a", pods, Allowances(engine, [], [])
-    )
-
-    def suffice(chosen):
-        return sum(each.requests["cpu"] for each in chosen) >= 1000 * wanted
-
-    subsets = (s for size in range(1, 7) for s in itertools.combinations(pods, size) if suffice(s))
-    assert suffice(victims)
-    assert max(p.priority for p in victims) == min(max(p.priority for p in s) for s in subsets)
-    assert not any(suffice(set(victims) - {each}) for each in victims)
-
-
 def test_a_younger_hold_does_not_take_the_place_of_a_volume(scene):
     db, rival = make_pod("db", volumes=MOUNT), make_pod("rival")
     scene.add(db, rival)
-    scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
-    scene.keeper.try_keep_place(rival, Filtered(["a"], shortlist=["a"]))
+    scene.passes(db, scene.engine.filter(db, "ab"))
+    scene.passes(rival, Filtered(["a"], shortlist=["a"]))
 
     assert not scene.keeper.may_bind(rival, "a")
     assert scene.keeper.may_bind(db, "a")
@@ -202,8 +181,8 @@ def test_a_nominee_does_not_contend_with_its_own_hold(scene):
     scene.add(db, urgent)
     scene.after(0)
 
-    assert scene.keeper.try_keep_place(db, scene.engine.filter(db, "ab"))
-    assert scene.keeper.try_keep_place(urgent, scene.engine.filter(urgent, "a"))
+    assert scene.passes(db, scene.engine.filter(db, "ab"))
+    assert scene.passes(urgent, scene.engine.filter(urgent, "a"))
 
 
 def test_a_forged_record_hides_no_victims_and_is_not_renewed(scene):
@@ -223,7 +202,7 @@ def test_a_forged_record_hides_no_victims_and_is_not_renewed(scene):
 
 def test_an_endless_grace_period_gives_a_deadline_that_can_be_written():
     victim = make_pod("victim", node="a", terminationGracePeriodSeconds=999_999_999_999)
-    assert "2027-" in encode_record(Hold(victim, "eviction", deadline_for([victim], NOW)))
+    assert "2027-" in encode_evicting(Hold(victim, "eviction", deadline_for([victim], NOW)))
 
 
 @pytest.mark.parametrize(("nominated", "answer"), [(True, {"b": Victims(["v2"])}), (False, {})])
@@ -236,15 +215,17 @@ def test_no_running_pod_is_added_where_one_that_is_leaving_would_do(scene, nomin
     scene.add(make_pod("v1", ending, node="a"), make_pod("v2", node="b"), make_pod("v3", node="b"))
     scene.add(*[nominee("first")] * nominated)
     scene.after(0)
-    waiting = WaitingPods(scene.engine, Attempts(scene.clock))
-    verb = Preemption(scene.engine, None, scene.keeper.nominations, waiting, scene.clock)
+    verb = Preemption(
+        scene.engine, None, scene.keeper.nominations, scene.pending, scene, scene.clock
+    )
+    second = scene.pending.note_call(make_pod("second", {"priority": 10}))
 
-    assert verb.review(make_pod("second", {"priority": 10}), {"b": Victims(["v2"])}, []) == answer
+    assert verb.review(second, {"b": Victims(["v2"])}, Allowances(scene.engine, [], [])) == answer
 
 
 def test_a_hold_outlasts_a_failed_bind_of_a_pod_that_the_watch_has_not_shown(scene):
     db = make_pod("db", volumes=MOUNT)
-    scene.keeper.try_keep_place(db, scene.engine.filter(db, "a"))
+    scene.passes(db, scene.engine.filter(db, "a"))
     scene.shown = Pin(node="a", settled=False, chosen_at=NOW)
     scene.keeper.start_afresh()
     assert scene.keeper.may_bind(db, "a")
@@ -253,4 +234,48 @@ def test_a_hold_outlasts_a_failed_bind_of_a_pod_that_the_watch_has_not_shown(sce
     scene.keeper.start_afresh()  # which has every pod reviewed
     assert scene.after(20) == {"db": "a"}
     scene.keeper.start_afresh()
-    assert scene.after(100) == {}
+    assert scene.after(101) == {}
+
+
+def test_retries_do_not_renew_the_hold_of_a_claim_that_is_never_provisioned(scene):
+    scene.add(db := make_pod("db", volumes=MOUNT))
+    scene.shown = Pin(node="a", settled=False, chosen_at=float("inf"))
+    held = []
+    for _ in range(4):
+        assert scene.passes(db, scene.engine.filter(db, "a"))
+        held.append(bool(scene.after(300)))
+    assert held == [True, True, False, False]
+
+    scene.pending.note_refused(scene.pending.note_call(db), ["a"])  # a rival has had the place
+    assert scene.passes(db, scene.engine.filter(db, "a"))
+    assert scene.after(300) == {"db": "a"}
+
+
+def stateful(name, uid, **options):
+    fields = {"uid": uid, "owner": Owner("StatefulSet", "db", "db-uid")}
+    return make_pod(name, fields, **{"volumes": MOUNT} | options)
+
+
+def test_a_stateful_pods_place_is_kept_for_its_successor_alone(scene):
+    scene.shown = Pin()
+    scene.add(old := stateful("db-0", "old", node="a"), stateful("db-1", "other", node="b"))
+    scene.add(fourth := stateful("db-3", "fourth"))
+
+    scene.cache.on_pod(old, None)
+
+    assert scene.after(2) == {"db-0": "a"}
+    assert scene.filter(fourth) == []
+    scene.add(new := stateful("db-0", "new"))
+    assert (scene.filter(fourth), scene.filter(new)) == ([], ["a"])
+
+
+@pytest.mark.parametrize(("volumes", "seconds"), [(MOUNT, 20), ([], 0)])
+def test_the_place_of_a_stateful_pod_that_does_not_return_is_freed(scene, volumes, seconds):
+    scene.add(old := stateful("db-0", "old", node="a", volumes=volumes))
+    scene.cache.on_pod(old, None)
+    assert scene.after(seconds) == {}
+
+
+def test_only_the_keeper_writes_holds():
+    writers = [p.name for p in Path("extender").rglob("*.py") if ".set_hold(" in p.read_text()]
+    assert writers == ["holds.py"]

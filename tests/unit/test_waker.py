@@ -1,57 +1,33 @@
 """The waker, in virtual time."""
 
-import asyncio
-
-import pytest
 from msgspec.structs import replace
 
 from extender import Plugin
 from extender._kube.errors import ApiError
-from extender._scheduling.pending.attempts import Attempts
-from extender._scheduling.pending.queue import WaitingPods
-from extender._scheduling.pending.waker import Waker
-from tests.support.clock import VirtualClock
-from tests.support.model import NOW, World, make_node, make_pod
-
-
-@pytest.fixture(autouse=True)
-async def stop_wakers():
-    yield
-    for task in asyncio.all_tasks() - {asyncio.current_task()}:
-        task.cancel()
-
+from tests.support.loop import Loop, stop_tasks  # noqa: F401
+from tests.support.model import NOW, make_node, make_pod
 
 CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}
 BLAME = "0/1 nodes are available: 1 kube-extender rule cap: the group is at its cap."
 
 
-class Line(World):
+class Line(Loop):
     """Pods that wait for node a, which `occupant` fills."""
 
     def __init__(self, *waiting, rule=CAP, plugins=()):
-        self.occupant = make_pod("occupant", node="a")
-        self.clock, self.touched = VirtualClock(NOW), []
-        super().__init__([rule], [make_node("a")], [self.occupant], plugins, clock=self.clock)
-        self.attempts = Attempts(self.clock)
-        self.waiting = WaitingPods(self.engine, self.attempts)
-        waker = Waker(self.engine, self.waiting, self, self.clock)
-        self.running = asyncio.create_task(waker.run(lambda: True, lambda: False))
+        self.occupant, self.touched = make_pod("occupant", node="a"), []
+        super().__init__([rule], [make_node("a")], [self.occupant], plugins)
         for pod in waiting:
             self.refuse(pod)
             self.add(replace(pod, scheduling_message=BLAME))
 
-    def refuse(self, pod, offered=("a",)):
-        assert self.filter(pod, offered) == []
-        self.attempts.note_scheduler(pod)
-        self.waiting.add(pod, offered)
-
-    async def touch(self, pod, annotation):
-        if pod.name == "slow":
+    async def patch(self, resource, namespace, name, body, timeout):
+        if name == "slow":
             await self.clock.sleep(30)
-        if pod.name == "unpatchable":
+        if name == "unpatchable":
             raise ApiError("denied by a webhook", 400)
-        self.touched.append(pod.name)
-        return pod
+        self.touched.append(name)
+        return await super().patch(resource, namespace, name, body, timeout)
 
     async def woken_after(self, seconds=0.5):
         self.touched = []
@@ -115,7 +91,7 @@ async def test_a_pod_that_is_deleted_or_bound_stops_waiting():
     line.cache.on_pod(bound, replace(bound, node_name="elsewhere"))
     line.make_room()
     assert await line.woken_after() == []
-    assert line.waiting.by_uid == {}
+    assert line.pending.table.by_uid == {}
 
 
 async def test_a_pod_that_cannot_be_patched_does_not_strand_those_behind_it():

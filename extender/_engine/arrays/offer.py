@@ -33,7 +33,7 @@ class Offer:
             return []
         chosen = ~in_service
         if also:
-            chosen |= self._among(also)
+            chosen |= self.among(also)
         return self._named(self._positions[chosen])
 
     def by_code(self, codes: Values) -> dict[int, list[str]]:
@@ -44,7 +44,7 @@ class Offer:
         return {code: self._named(self._positions[codes == code]) for code in found if code}
 
     def drop(self, names: Collection[str]) -> None:
-        self.keep_where(~self._among(names))
+        self.keep_where(~self.among(names))
 
     def keep_where(self, kept: np.ndarray) -> None:
         self.slots, self._positions = self.slots[kept], self._positions[kept]
@@ -67,10 +67,10 @@ class Offer:
         missing = size - np.count_nonzero(kept[contenders])
         kept[tied[self._table.ranks(self.slots[tied]).argsort()[:missing]]] = True
         best = self._named(self._positions[kept & (domains != 0)])
-        self.keep_where(kept | self._among([spared]) if spared else kept)
+        self.keep_where(kept | self.among([spared]) if spared else kept)
         return best
 
-    def _among(self, names: Collection[str]) -> np.ndarray:
+    def among(self, names: Collection[str]) -> np.ndarray:
         mask = np.zeros(len(self._table.names), np.bool_)
         mask[self._table.of(list(names))] = True
         return mask.take(self.slots)

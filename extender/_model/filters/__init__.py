@@ -7,7 +7,7 @@ whatever the supported versions of Kubernetes answer differently. It never decid
 
 from extender._model.filters.answer import Answer
 from extender._model.filters.cluster import Cluster
-from extender._model.filters.filters import Filters, depends_on_other_pods
+from extender._model.filters.filters import Filters, depends_on_other_pods, wishes_of
 from extender._model.filters.node_affinity import (
     HOSTNAME,
     Terms,
@@ -34,4 +34,5 @@ __all__ = [
     "short_of",
     "suits",
     "terms_of",
+    "wishes_of",
 ]

@@ -1,6 +1,6 @@
 """All the filters together, for one pod."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from functools import cached_property
 
 from extender._model.filters import node_affinity
@@ -24,6 +24,14 @@ _NOMINATED = unknown("another pod is nominated for the node")
 def depends_on_other_pods(pod: Pod) -> bool:
     """Whether it has required pod affinity, anti-affinity or spread constraints of its own."""
     return bool(pod.footprint.anti_affinity or affinity_terms(pod) or constraints_of(pod))
+
+
+def wishes_of(pod: Pod) -> Hashable:
+    """Equal for pods that get equal answers. The replicas of a workload are taken to be alike."""
+    spec = pod.spec
+    own = pod.requests, pod.tolerations, pod.priority, pod.footprint, pod.scheduler_name
+    places = spec.node_selector, spec.affinity, spec.topology_spread_constraints, spec.claims
+    return pod.namespace, pod.owner or pod.labels, *own, *places, spec.scheduling_gates
 
 
 class Filters:

@@ -16,13 +16,15 @@ from extender._model.duration import format_duration
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, SIGNATURE, Refusal
 from extender._scheduling.audit import AuditTally
+from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.lease import BindPermit
 from extender._scheduling.binding.pre_bind import PreBind, PreBindError
 from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.binding.settler import Settler
 from extender._scheduling.gate import Gate, NotReadyError, ShuttingDownError, Stall
-from extender._scheduling.pending.attempts import Attempts, Passed
 from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import PendingPods
+from extender._scheduling.pending.record import Passed
 from extender._scheduling.pods import PodClient
 from extender._scheduling.room.scale_down import ScaleDownProtection
 from extender._telemetry import metrics
@@ -60,7 +62,8 @@ class Binder:
         pods: PodClient,
         gate: Gate,
         permit: BindPermit,
-        attempts: Attempts,
+        announcements: Announcements,
+        pending: PendingPods,
         holds: HoldKeeper,
         protection: ScaleDownProtection,
         audit: AuditTally,
@@ -71,7 +74,8 @@ class Binder:
         self.previous_bind = PreviousBindWait()
         self.stall = Stall(clock)
         self._engine, self._cache, self._pods = engine, engine.cache, pods
-        self._gate, self._permit, self._attempts, self._audit = gate, permit, attempts, audit
+        self._gate, self._permit, self._pending, self._audit = gate, permit, pending, audit
+        self._announcements = announcements
         self._clock, self._sync_timeout = clock, sync_timeout
         self._holds, self._protection = holds, protection
         self._pre_bind = PreBind(engine, clock)
@@ -91,8 +95,7 @@ class Binder:
     async def bind(self, binding: Binding) -> str | None:
         """Returns the error, or None if the pod is bound to the node."""
         key, started = f"{binding.namespace}/{binding.name}", self._clock.monotonic()
-        passed = self._attempts.passed(binding.uid)
-        self._attempts.note_chosen(binding.uid, binding.node)
+        passed = self._pending.note_chosen(binding.uid, binding.node)
         try:
             admitted = await self._bind(binding, passed)
         except (_BindError, NotReadyError) as error:
@@ -105,7 +108,6 @@ class Binder:
             elif self._failures.should_log(binding.uid, str(error)):
                 log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
             return str(error)
-        self._attempts.note_bound(binding.uid)
         self._results["bound"].inc()
         overridden = admitted.overridden if admitted else []
         despite = (f"{r.name} ({'maxWait' if r.mode == 'enforce' else r.mode})" for r in overridden)
@@ -125,7 +127,7 @@ class Binder:
         """None means that it was there already."""
         await self._gate.wait(self._sync_timeout)  # first, so that a closed gate is what we report
         pod = await self._find(binding, passed.pod if passed else None)
-        self._attempts.note_scheduler(pod)
+        self._pending.note_scheduler(pod)
         for _ in range(_MAX_CONFLICTS):
             await self._await_turn(pod, binding.node)
             # No await from here to the reservation.
@@ -137,7 +139,7 @@ class Binder:
             _require_unbound(pod)
             admitted = self._engine.admit(pod, binding.node)
             self.previous_bind.note_bind(pod.uid)
-            self._cache.end_hold(pod.uid, "shortlist", "turn")
+            self._holds.end(pod.uid, "shortlist", "turn")
             if isinstance(admitted, Refusal):
                 raise _BindError("refused", admitted)
             audited = self._audit.judge(pod, admitted.overridden, passed.nodes if passed else None)
@@ -240,7 +242,8 @@ class Binder:
         try:
             try:
                 annotations = {**self._protection.missing_from(pod), **admitted.allocation}
-                await self._pods.bind(pod, annotations)
+                async with self._announcements.announce(pod, annotations):
+                    await self._pods.bind(pod, annotations)
             except ApiError as error:
                 if error.status != 409:
                     if error.refused:

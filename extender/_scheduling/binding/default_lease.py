@@ -32,6 +32,9 @@ class DefaultLease(BinderLease):
     def held_by_peer(self) -> bool:
         return not self._waived and super().held_by_peer()
 
+    async def write_note(self, key: str, text: str) -> bool:
+        return self._waived or await super().write_note(key, text)
+
     async def _attempt(self, action: Callable[[], Awaitable[None]]) -> float:
         async def unless_forbidden() -> None:
             try:

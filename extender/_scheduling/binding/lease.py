@@ -39,6 +39,7 @@ class BindPermit:
 
     def __init__(self) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
+        self._notes: dict[str, str] = {}  # those that no Lease has yet
 
     @property
     def holder(self) -> str | None:
@@ -63,6 +64,15 @@ class BindPermit:
 
     def held_by_peer(self) -> bool:
         return False
+
+    def read_note(self, key: str) -> str:
+        """What a binder, this or an earlier one, has left for those that follow."""
+        return self._notes.get(key, "")
+
+    async def write_note(self, key: str, text: str) -> bool:
+        """Whether it is stored, and we are still the binder."""
+        self._notes[key] = text
+        return True
 
 
 class BinderLease(BindPermit):
@@ -131,6 +141,18 @@ class BinderLease(BindPermit):
         if self._seen is None or self._seen.holder in ("", self.identity):
             return False
         return self._clock.monotonic() - self._seen_at < self._seen.duration
+
+    def read_note(self, key: str) -> str:
+        return self._seen.annotations.get(key, "") if self._seen else ""
+
+    async def write_note(self, key: str, text: str) -> bool:
+        term = self.term
+        if self.not_ready_reason():
+            return False
+        self._notes[key] = text
+        self._hurry.set()
+        is_over = await self._clock.until(lambda: key not in self._notes, _DURATION)
+        return is_over and self.term == term and not self.not_ready_reason()
 
     async def run(self) -> None:
         try:
@@ -220,7 +242,10 @@ class BinderLease(BindPermit):
         self._valid_until = min(self._valid_until, valid_until)
         with self._announcements.writing() as ours:
             announced = None if self._unannounced else [*self._inherited, *ours]
-            held = await self._timed(self._leases.hold(lease, self.identity, duration, announced))
+            notes = dict(self._notes)
+            write = self._leases.hold(lease, self.identity, duration, announced, notes)
+            held = await self._timed(write)
+            self._notes = {key: text for key, text in self._notes.items() if notes.get(key) != text}
             if lease is None:
                 self._seen = None  # we know that this one is new
             self._observe(held)
@@ -267,6 +292,7 @@ class BinderLease(BindPermit):
     def _end_term(self) -> None:
         self._term, self._caught_up = None, False
         self._terms_ended += 1
+        self._notes.clear()
         self._stop_binding()
 
     def _stop_binding(self) -> None:

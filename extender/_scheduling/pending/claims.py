@@ -17,7 +17,7 @@ from extender._kube.client import KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import VOLUME_CLAIMS, VOLUMES, Resource
 from extender._model import claims
-from extender._model.affinity import Terms, matches_terms
+from extender._model.filters import Terms, matches_terms
 from extender._model.node import Node
 from extender._model.pod import Pod
 
@@ -80,6 +80,11 @@ class ClaimWatch:
                     if pod.uid in device.reserved_for:
                         pin.chosen_at = math.inf
         return pin
+
+    def bound_terms(self, pod: Pod) -> list[Terms] | None:
+        """For the model of kube-scheduler."""
+        self.want(pod)
+        return claims.bound_terms(pod, self._claims.store, self._volumes.store)
 
     async def run(self) -> None:
         async def follow_volumes() -> None:

@@ -1,6 +1,7 @@
 """The annotation by which an eviction's hold outlasts the process that made it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,95 +10,103 @@ from msgspec import Meta
 
 from extender._cache.placements import Hold
 from extender._engine.engine import Engine
-from extender._engine.holds import promised_victims
-from extender._engine.victims import indispensable, may_evict
-from extender._model.affinity import has_resources_for, suits
+from extender._engine.holds import hold_for, promised_victims
+from extender._engine.steps import finish
+from extender._engine.victims import indispensable, may_evict, passes_without
+from extender._model.filters import Answer
 from extender._model.pod import EVICTING, Pod
 from extender._model.reasons import is_schedulers_refusal
 from extender._model.wire import DECODE_ERRORS
+from extender._scheduling.pending.record import PendingPod
 
-_AFTER_GRACE = 30.0
+AFTER_GRACE = 30.0
 _LONGEST = 24 * 3600.0  # a grace period can be any number
 
 
-class Record(msgspec.Struct):
+class Evicting(msgspec.Struct, omit_defaults=True):
     node: str
     victims: Annotated[list[str], Meta(max_length=1000)]  # UIDs
     deadline: Annotated[datetime, Meta(tz=True)]
+    failures: int = 0  # earlier evictions for the pod, after which it did not land
 
 
 def is_leaving(pod: Pod, now: float) -> bool:
     """Whether it is terminating, and not stuck."""
-    return pod.deletion_deadline is not None and now <= pod.deletion_deadline + _AFTER_GRACE
+    return pod.deletion_deadline is not None and now <= pod.deletion_deadline + AFTER_GRACE
 
 
 def deadline_for(victims: Iterable[Pod], now: float) -> float:
     ends = (each.deletion_deadline or now + each.grace_seconds for each in victims)
-    return min(max([now, *ends]), now + _LONGEST) + _AFTER_GRACE
+    return min(max([now, *ends]), now + _LONGEST) + AFTER_GRACE
 
 
-def encode_record(hold: Hold) -> str:
+def encode_evicting(hold: Hold, failures: int = 0) -> str:
     uids, deadline = [each.uid for each in hold.victims], datetime.fromtimestamp(hold.until, UTC)
-    return msgspec.json.encode(Record(hold.pod.node_name, uids, deadline)).decode()
+    return msgspec.json.encode(Evicting(hold.pod.node_name, uids, deadline, failures)).decode()
 
 
-def record_of(pod: Pod) -> Record | None:
+def evicting_of(pod: Pod) -> Evicting | None:
+    if EVICTING not in pod.annotations:
+        return None
     try:
-        return msgspec.json.decode(pod.annotations.get(EVICTING, ""), type=Record)
+        return msgspec.json.decode(pod.annotations[EVICTING], type=Evicting)
     except DECODE_ERRORS:
         return None
 
 
-class InheritedEvictions:
-    """A pod's author can write the annotation too, so it earns only what the pod could have had."""
+def review_eviction(engine: Engine, record: PendingPod, current: Hold | None) -> Hold | None:
+    """The hold that the pod should have now.
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._deadlines: dict[str, float] = {}  # by UID, so that rewriting it renews nothing
+    A pod's author can write the annotation too, so it earns only what the pod could have had.
+    """
+    pod, placed, now = record.pod, engine.cache.placed, engine.now()
+    if current is not None and not current.yields:
+        record.evicting_until = current.until  # our own, so it is trusted
+        return current
+    evicting = evicting_of(pod)
+    if evicting is None or now >= evicting.deadline.timestamp() or not _could_preempt(pod):
+        return None
+    earned = record.evicting_until = record.evicting_until or now + AFTER_GRACE
+    uids = [each.uid for each in current.victims] if current else evicting.victims
+    victims = list(filter(None, map(placed.get, uids)))
+    # Only victims that are all on their way out earn more time than it takes to evict them.
+    ends = [each.deletion_deadline for each in victims]
+    if victims and all(ends):
+        earned = max(earned, *(end + AFTER_GRACE for end in ends if end))
+    if now >= earned:
+        return None
+    if (hold := current or _justified_hold(engine, pod, evicting.node, victims)) is None:
+        return None
+    if hold.victims:
+        record.evicting_until = earned
+    until = min(record.evicting_until, evicting.deadline.timestamp())
+    return replace(hold, until=until) if now < until else None
 
-    def forget(self, uid: str) -> None:
-        self._deadlines.pop(uid, None)
 
-    def review(self, pod: Pod, current: Hold | None) -> Hold | None:
-        """The hold that the pod should have now."""
-        placed, now = self._engine.cache.placed, self._engine.now()
-        if current is not None and not current.yields:
-            self._deadlines[pod.uid] = current.until  # our own, so it is trusted
-            return current
-        record = record_of(pod) if EVICTING in pod.annotations else None
-        if record is None or now >= record.deadline.timestamp() or not _could_preempt(pod):
-            return None
-        earned = self._deadlines.setdefault(pod.uid, now + _AFTER_GRACE)
-        uids = [each.uid for each in current.victims] if current else record.victims
-        victims = list(filter(None, map(placed.get, uids)))
-        # Only victims that are all on their way out earn more time than it takes to evict them.
-        ends = [each.deletion_deadline for each in victims]
-        if victims and all(ends):
-            earned = max(earned, *(end + _AFTER_GRACE for end in ends if end))
-        if now >= earned:
-            return None
-        if (hold := current or self._justified_hold(pod, record.node, victims)) is None:
-            return None
-        if hold.victims:
-            self._deadlines[pod.uid] = earned
-        hold.until = min(self._deadlines[pod.uid], record.deadline.timestamp())
-        return hold if now < hold.until else None
+def has_victims_left(engine: Engine, pod: Pod) -> bool:
+    evicting = evicting_of(pod)
+    return evicting is not None and any(uid in engine.cache.placed for uid in evicting.victims)
 
-    def _justified_hold(self, pod: Pod, node_name: str, victims: list[Pod]) -> Hold | None:
-        engine = self._engine
-        node = engine.cache.nodes.get(node_name)
-        if node is None or not any(rule.spec.entry.preempt for rule in engine.rules_for(pod)):
+
+def _justified_hold(engine: Engine, pod: Pod, node_name: str, victims: list[Pod]) -> Hold | None:
+    node = engine.cache.nodes.get(node_name)
+    if node is None or not any(rule.spec.entry.preempt for rule in engine.rules_for(pod)):
+        return None
+    filters = engine.filters(pod)
+    if not all(
+        each.terminating or (may_evict(engine, pod, each) and not filters.relies_on(node, each))
+        for each in victims
+    ):
+        return None
+    with engine.what_if(without=[pod.uid, *promised_victims(engine.cache, pod)]):
+        leaving_first = sorted(victims, key=lambda each: not each.terminating)
+        needed = finish(indispensable(leaving_first, passes_without(engine, pod, node_name)))
+        if needed is None:
             return None
-        if not all(p.terminating or may_evict(engine, pod, node_name, p) for p in victims):
-            return None
-        with engine.what_if(without=[pod.uid, *promised_victims(engine.cache, pod)]):
-            running_first = sorted(victims, key=lambda each: each.terminating)
-            if (needed := indispensable(engine, pod, node_name, running_first)) is None:
+        with engine.what_if(without=[each.uid for each in needed]):
+            if engine.filters(pod).answer(node) is Answer.NO:
                 return None
-            with engine.what_if(without=[each.uid for each in needed]):
-                fits = suits(pod, node) and has_resources_for(pod, node)
-                assumed = engine.assume(pod, node_name) if fits else None
-        return Hold(assumed, "eviction", 0, tuple(needed), yields=True) if assumed else None
+        return hold_for(engine, pod, node_name, "eviction", 0, needed, yields=True)
 
 
 def _could_preempt(pod: Pod) -> bool:

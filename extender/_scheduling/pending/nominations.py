@@ -1,11 +1,12 @@
 """Holds the place of a pod that kube-scheduler has preempted for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from extender._cache.placements import Hold
 from extender._engine.engine import Engine
-from extender._model.pod import Pod
+from extender._engine.holds import hold_for
+from extender._scheduling.pending.record import Nomination, PendingPod, Promise
 
 # kube-scheduler can leave a nomination standing for ever, so it counts only this long after the
 # last victim has gone.
@@ -13,51 +14,41 @@ _SECONDS = 30.0
 _PROMISE_SECONDS = 10.0  # by then a victim is terminating, or is not going to be
 
 
-@dataclass
-class _Promise:
-    """Our answer to the preempt verb, from which kube-scheduler picks one node."""
-
-    since: float
-    victims: Mapping[str, Sequence[str]]
-
-
 class Nominations:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._deadlines: dict[str, tuple[str, float]] = {}  # by UID, with the node
-        self._promises: dict[str, _Promise] = {}
+        self._promised: set[PendingPod] = set()  # lately, as every filter asks about these
 
-    def promise(self, uid: str, victims: Mapping[str, Sequence[str]]) -> None:
-        self._deadlines.pop(uid, None)
-        self._promises = {k: v for k, v in self._promises.items() if self.is_promised(k)}
-        self._promises[uid] = _Promise(self._engine.now(), victims)
+    def promise(self, record: PendingPod, victims: Mapping[str, Sequence[str]]) -> None:
+        record.promise, record.nomination = Promise(self._engine.now(), victims), None
+        self._promised = {*filter(self.is_promised, self._promised), record}
 
-    def is_promised(self, uid: str) -> bool:
-        promise = self._promises.get(uid)
+    def is_promised(self, record: PendingPod) -> bool:
+        promise = record.promise
         return promise is not None and self._engine.now() < promise.since + _PROMISE_SECONDS
 
     def newest_unshown(self) -> float:
-        promises = self._promises.items()
-        return max((each.since for uid, each in promises if uid not in self._deadlines), default=0)
+        unshown = (each.promise for each in self._promised if each.nomination is None)
+        return max((promise.since for promise in unshown if promise), default=0)
 
     def doomed(self) -> set[str]:
         """The victims that kube-scheduler is about to delete."""
-        return {v for uid, (node, _) in self._deadlines.items() for v in self._promised(uid, node)}
+        nominees = ((each, each.nomination) for each in self._promised)
+        return {uid for each, on in nominees if on for uid in self._victims(each, on.node)}
 
-    def forget(self, uid: str) -> None:
-        self._deadlines.pop(uid, None)
-        self._promises.pop(uid, None)
+    def forget(self, record: PendingPod) -> None:
+        self._promised.discard(record)
 
-    def review(self, pod: Pod, current: Hold | None) -> Hold | None:
+    def review(self, record: PendingPod, current: Hold | None) -> Hold | None:
         """The hold that the pod should have now."""
-        cache, now = self._engine.cache, self._engine.now()
-        if (node := cache.nodes.get(pod.nominated_node)) is None:
-            self._deadlines.pop(pod.uid, None)
+        pod, now = record.pod, self._engine.now()
+        if (node := self._engine.cache.nodes.get(pod.nominated_node)) is None:
+            record.nomination = None
             return None
-        known_node, until = self._deadlines.get(pod.uid, ("", 0))
+        known_node, until = record.nomination or ("", 0)
         if known_node == node.name and now >= until:
             return None
-        promised = self._promised(pod.uid, node.name)
+        promised = self._victims(record, node.name)
         victims = tuple(
             each
             for each in node.pods
@@ -65,13 +56,11 @@ class Nominations:
         )
         if victims or known_node != node.name:
             until = now + _SECONDS
-        self._deadlines[pod.uid] = node.name, until
+        record.nomination = Nomination(node.name, until)
         if current and current.pod.node_name == node.name:
-            current.until, current.victims = until, victims
-            return current
-        with self._engine.what_if(without=[each.uid for each in victims]):
-            assumed = self._engine.assume(pod, node.name)
-        return Hold(assumed, "nomination", until, victims, yields=True) if assumed else None
+            return replace(current, until=until, victims=victims)
+        return hold_for(self._engine, pod, node.name, "nomination", until, victims, yields=True)
 
-    def _promised(self, uid: str, node: str) -> Sequence[str]:
-        return self._promises[uid].victims.get(node, ()) if self.is_promised(uid) else ()
+    def _victims(self, record: PendingPod, node: str) -> Sequence[str]:
+        promise = record.promise
+        return promise.victims.get(node, ()) if promise and self.is_promised(record) else ()

@@ -1,138 +1,182 @@
-"""The pods that we refused everywhere, each with the nodes that kube-scheduler offered for it."""
+"""The one table of pending pods, which the watch and the verbs both feed."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 
-from extender._engine.arrays.slots import NodeSet
+import msgspec
+
 from extender._engine.engine import Engine
-from extender._model.affinity import suits
-from extender._model.bounded import size_of
 from extender._model.pod import Pod
-from extender._model.reasons import CONTENDED, Refusal, mentions_refusal
-from extender._scheduling.pending.attempts import Attempts
+from extender._model.reasons import CONTENDED, Refusal, is_schedulers_refusal, mentions_refusal
+from extender._scheduling.pending.record import Passed, PendingPod, Wait, Waiter
 
-_UNSEEN_SECONDS, _UNSEEN_BYTES = 300.0, 32 * 2**20
-_SAME_CYCLE, _FRESH_OFFER = 0.5, 4.0
+_MAX_SCHEDULERS, _MAX_NAME = 100, 253
+_MAX_BYTES = 32 * 2**20  # of pods that came with a verb, and so can be anything
+_PASSED_SECONDS = 30.0
+UNSEEN_SECONDS = 120.0  # for which a pod may be missing from a lagging watch, and not be gone
+_SAME_CYCLE = 0.5
 _MAX_VETOED = 20
-_WAKE_GRACE_SECONDS = 3.0  # for how long a woken pod keeps its room from the next in line
+_LEAST_SAMPLE = 100  # kube-scheduler never stops looking before it has this many nodes
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode  # several times quicker than repr
 
 
-@dataclass(eq=False)
-class Waiter:
-    pod: Pod
-    offer: NodeSet | None  # None if another process refused it: then any node may do
-    since: float
-    refused_at: float = 0.0
-    refusals: int = 0
-    # The preemptions that we turned down: by node, the victims that kube-scheduler proposed.
-    vetoed: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    refused_by: frozenset[str] = frozenset()  # the names of the rules
-    alike: int = 0  # shared with the pods that were refused for the same
-    contended: bool = False  # it had room, but had to wait for another pod's choice
-    unseen_bytes: int = 0  # its size, until our own watch has it too
-    blames_us: bool = False
-    woken_at: float = 0.0
-    unanswered: int = 0  # wake-ups since kube-scheduler last asked about it
-    failed_patches: int = 0
-    wake_error: str | None = None
-    judged_at: float = 0.0  # by itself, and not through another pod that seems alike
-    notes: dict[str, str] = field(default_factory=dict)  # on making room for it, by remedy
+class PendingPods:
+    def __init__(self, engine: Engine) -> None:
+        self.by_uid: dict[str, PendingPod] = {}
+        self.callers: set[str] = set()  # the schedulerName of each pod that we were asked about
+        self.schedulers: set[str] = set()  # those, and the ones that called a peer
+        self.called_at = 0.0
+        self.on_change: Callable[[PendingPod], None] = lambda record: None
+        self._engine, self._cache = engine, engine.cache
+        self._bytes = 0
+        self._cache.on_pending, self._cache.on_settled = self._on_pending, self._remove
 
-    def is_due(self, now: float) -> bool:
-        backoff = min(5 * 2 ** min(self.unanswered, 6), 300) if self.unanswered else 1
-        return now - self.woken_at >= backoff
+    # The verbs.
 
-    def has_fresh_offer(self, now: float) -> bool:
-        """Whether kube-scheduler's own filters can be trusted to pass the same nodes still."""
-        return self.offer is not None and now - self.refused_at <= _FRESH_OFFER
+    def note_scheduler(self, pod: Pod) -> None:
+        self.called_at = self._engine.now()
+        if pod.scheduler_name not in self.callers and len(self.callers) < _MAX_SCHEDULERS:
+            self.callers.add(name := pod.scheduler_name[:_MAX_NAME])
+            self.schedulers.add(name)
 
-    def is_about_to_fit(self, now: float) -> bool:
-        return self.contended and self.has_fresh_offer(now)
+    def note_call(self, pod: Pod) -> PendingPod:
+        """Beyond the limit on memory the record is not kept, until the watch shows the pod."""
+        self.note_scheduler(pod)
+        if (record := self.by_uid.get(pod.uid)) is None:
+            record = PendingPod(pod, is_seen=False)
+            if self._charge(record, pod):
+                self.by_uid[pod.uid] = record
+                self.on_change(record)
+        elif not record.is_seen and self._charge(record, pod):
+            record.pod = pod
+        record.asked_at = self.called_at
+        if (wait := record.wait) and wait.hint and pod.nominated_node == wait.hint:
+            wait.declined |= {wait.hint}  # if it is not, the pod passes and the wait ends
+        return record
 
-    def is_in_line(self, now: float) -> bool:
-        """A woken pod that does not come back stands aside until it is due again."""
-        return not self.unanswered or now - self.woken_at <= _WAKE_GRACE_SECONDS or self.is_due(now)
+    def note_passed(self, record: PendingPod, passed: Passed, shortlist: Sequence[str]) -> None:
+        record.wait = None
+        if self.by_uid.get(passed.pod.uid) is record:
+            is_paid = record.pod is passed.pod or self._charge(record, passed.pod)
+            record.passed, record.shortlist = passed if is_paid else None, shortlist
 
+    def note_refused(
+        self, record: PendingPod, offered: Sequence[str], refusals: Collection[Refusal] = ()
+    ) -> Waiter:
+        engine, now = self._engine, self._engine.now()
+        self._end_pass(record)
+        wait = record.wait = record.wait or Wait(now)
+        wait.offer, wait.vetoed, wait.by_scheduler = engine.pack(offered), {}, not offered
+        wait.is_sample = _LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
+        wait.refused_at, wait.unanswered, wait.contended = now, 0, CONTENDED in refusals
+        wait.refused_by = frozenset(each.rule for each in refusals if each.rule)
+        wait.alike = hash((engine.equivalence_key(record.pod), wait.is_sample or wait.offer))
+        wait.refusals += 1
+        if wait.declined:  # an offered node was refused by the rules, and not by kube-scheduler
+            wait.declined -= set(offered)
+        return Waiter(record, wait)
 
-class WaitingPods:
-    def __init__(self, engine: Engine, attempts: Attempts) -> None:
-        self.by_uid: dict[str, Waiter] = {}
-        self._engine, self._cache, self._attempts = engine, engine.cache, attempts
-        self._unseen_bytes = 0
-
-    def add(self, pod: Pod, offered: Sequence[str], refusals: Collection[Refusal] = ()) -> Waiter:
-        now = self._engine.now()
-        if (waiter := self.by_uid.get(pod.uid)) is None:
-            size = 0 if pod.uid in self._cache.pending else size_of(pod)
-            waiter = Waiter(pod, None, now, unseen_bytes=size)
-            if self._unseen_bytes + size <= _UNSEEN_BYTES:  # else its condition will tell us of it
-                self._unseen_bytes += size
-                self.by_uid[pod.uid] = waiter
-        waiter.pod, waiter.offer, waiter.vetoed = pod, self._engine.pack(offered), {}
-        waiter.refused_at, waiter.unanswered, waiter.contended = now, 0, CONTENDED in refusals
-        waiter.refused_by = frozenset(each.rule for each in refusals if each.rule)
-        waiter.alike = hash((self._engine.equivalence_key(pod), waiter.offer))
-        waiter.refusals += 1
-        return waiter
-
-    def veto(self, pod: Pod, victims: Mapping[str, Sequence[str]]) -> None:
+    def note_vetoed(self, record: PendingPod, victims: Mapping[str, Sequence[str]]) -> None:
         """kube-scheduler would preempt on these nodes, but the rules would refuse all the same."""
-        waiter = self.by_uid.get(pod.uid)
-        if waiter is None or self._engine.now() - waiter.refused_at > _SAME_CYCLE:
-            waiter = self.add(pod, [])  # no filter came first, so nothing was offered
-        waiter.vetoed = dict(islice(victims.items(), _MAX_VETOED))
+        wait = record.wait
+        if wait is None or self._engine.now() - wait.refused_at > _SAME_CYCLE:
+            wait = self.note_refused(record, []).wait  # no filter came first
+        wait.vetoed = dict(islice(victims.items(), _MAX_VETOED))
 
-    def remove(self, uid: str) -> Waiter | None:
-        return self.by_uid.pop(uid, None)
+    def note_chosen(self, uid: str, node: str) -> Passed | None:
+        """At its bind. Returns what its filter left."""
+        if (record := self.by_uid.get(uid)) is None:
+            return None
+        if (record.shortlist or record.tries) and node in self._cache.nodes:
+            record.shortlist = [node]
+        return record.passed
 
-    def nodes_for(self, waiter: Waiter) -> list[str]:
-        """Those that were offered or, if that is not known, the ones that might be."""
-        if waiter.offer is None:
-            return [name for name, node in self._cache.nodes.items() if suits(waiter.pod, node)]
-        return self._engine.unpack(waiter.offer)
+    # The loop.
+
+    def waiter(self, uid: str) -> Waiter | None:
+        record = self.by_uid.get(uid)
+        return Waiter(record, record.wait) if record and record.wait else None
+
+    def waiting(self) -> list[Waiter]:
+        return [Waiter(record, record.wait) for record in self.by_uid.values() if record.wait]
 
     def in_order(self) -> list[Waiter]:
         """By priority and then age. One whose scheduler never called may not be ours."""
-        known = self._attempts.schedulers
-        return sorted(
-            self.by_uid.values(),
-            key=lambda w: (
-                w.pod.scheduler_name not in known,
-                -w.pod.priority,
-                w.pod.created,
-                w.since,
-            ),
-        )
 
-    def reconcile(self) -> int:
-        """Follow the pending pods. Returns how many were woken for nothing."""
-        pending, now, wasted = self._cache.pending, self._engine.now(), 0
-        self._attempts.expire()
-        for uid, waiter in list(self.by_uid.items()):
-            if (current := pending.get(uid)) is None:
-                awaited = waiter.unseen_bytes and now - waiter.since <= _UNSEEN_SECONDS
-                if not awaited or uid in self._cache.placed:
-                    del self.by_uid[uid]
-            elif current.terminating or (
-                waiter.blames_us and not (_blames_us(current) or waiter.vetoed)
-            ):
-                # kube-scheduler's own filters now refuse it, and they know when to wake it.
-                del self.by_uid[uid]
-                self._cache.end_hold(uid, "turn")
-                wasted += waiter.unanswered > 0
-            else:
-                waiter.unseen_bytes, waiter.blames_us = 0, _blames_us(current)
-        self._unseen_bytes = sum(waiter.unseen_bytes for waiter in self.by_uid.values())
-        # The pods' own conditions say whom an earlier process or a peer refused.
-        for uid in pending.keys() - self.by_uid.keys():
-            pod = pending[uid]
-            if not _blames_us(pod) or pod.terminating or uid in self._cache.placed:
+        def rank(waiter: Waiter) -> tuple[float, ...]:
+            pod = waiter.record.pod
+            is_foreign = pod.scheduler_name not in self.schedulers
+            return is_foreign, -pod.priority, pod.created, waiter.wait.since
+
+        return sorted(self.waiting(), key=rank)
+
+    def expire(self) -> None:
+        now = self._engine.now()
+        for uid, record in [each for each in self.by_uid.items() if each[1].size]:
+            idle = now - record.asked_at
+            if idle > _PASSED_SECONDS:
+                self._end_pass(record)
+            is_useful = record.passed or record.wait or record.choice or record.promise
+            is_awaited = idle <= (UNSEEN_SECONDS if is_useful else _PASSED_SECONDS)
+            if not record.is_seen and (not is_awaited or self._cache.is_bound(uid)):
+                self._remove(uid)
+
+    def end_waits(self) -> None:
+        """They are the binder's business."""
+        for record in self.by_uid.values():
+            record.wait = None
+
+    def follow_conditions(self) -> int:
+        """They say whom a peer or kube-scheduler refused. Returns how many were woken in vain."""
+        wasted = 0
+        for uid, record in self.by_uid.items():
+            pod, wait = record.pod, record.wait
+            blames_us = mentions_refusal(pod.scheduling_message)
+            if pod.terminating or uid in self._cache.placed:
+                record.wait = wait = None
+            elif wait and wait.blames_us and not (blames_us or wait.vetoed):
+                record.wait = None  # kube-scheduler's own filters now refuse it
+                self.on_change(record)
+                wasted += wait.unanswered > 0
+            elif wait and not (wait.by_scheduler and wait.offer is None and blames_us):
+                wait.blames_us = blames_us
+            elif record.passed or not record.is_seen:
                 continue
-            if self._attempts.passed(uid) is None:
-                self.by_uid[uid] = Waiter(pod, None, pod.created, blames_us=True)
+            elif blames_us:
+                record.wait = Wait(pod.created, blames_us=True)
+            elif pod.scheduler_name in self.schedulers and is_schedulers_refusal(
+                pod.scheduling_message
+            ):
+                record.wait = Wait(pod.created, by_scheduler=True)
         return wasted
 
+    def _on_pending(self, pod: Pod) -> None:
+        if pod.decode_error:
+            return
+        if (record := self.by_uid.get(pod.uid)) is None:
+            record = self.by_uid[pod.uid] = PendingPod(pod, is_seen=True)
+        record.pod, record.is_seen = pod, True
+        if record.passed is None:
+            self._end_pass(record)
+        self.on_change(record)
 
-def _blames_us(pod: Pod) -> bool:
-    return mentions_refusal(pod.scheduling_message)
+    def _remove(self, uid: str) -> None:
+        if record := self.by_uid.pop(uid, None):
+            self._bytes -= record.size
+            record.wait, record.size = None, 0
+            self.on_change(record)
+
+    def _end_pass(self, record: PendingPod) -> None:
+        record.passed = None
+        if record.is_seen:
+            self._bytes -= record.size
+            record.size = 0
+
+    def _charge(self, record: PendingPod, pod: Pod) -> bool:
+        size = 2000 + len(_encode(pod))
+        if self._bytes - record.size + size > _MAX_BYTES:
+            return False
+        self._bytes += size - record.size
+        record.size = size
+        return True

@@ -8,11 +8,11 @@ import math
 from collections import deque
 from itertools import islice
 
-from extender._cache.placements import Hold
-from extender._clock import Clock
 from extender._engine.engine import Engine
-from extender._model.pod import Pod
-from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._engine.holds import hold_for
+from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import PendingPods
+from extender._scheduling.pending.record import PendingPod, Waiter
 from extender._scheduling.pending.waker import Waker
 
 _SECONDS = 15.0  # kube-scheduler tries a pod again within its backoff of 10s
@@ -22,22 +22,28 @@ _MAX_GROUPS, _MAX_TURNS = 10, 25  # for one filter
 
 
 class Turns:
-    def __init__(self, engine: Engine, waiting: WaitingPods, waker: Waker, clock: Clock) -> None:
-        self._engine, self._waiting, self._waker, self._clock = engine, waiting, waker, clock
+    def __init__(
+        self, engine: Engine, pending: PendingPods, holds: HoldKeeper, waker: Waker
+    ) -> None:
+        self._engine, self._pending, self._holds, self._waker = engine, pending, holds, waker
         self._groups: list[deque[Waiter]] = []  # of pods that are alike, each in order
         self._given: deque[tuple[float, Waiter, int]] = deque()  # until when, at which refusal
         self._grouped_at = self._paused_until = -math.inf
 
-    def give_ahead_of(self, pod: Pod) -> bool:
+    def note_refusal(self, waiter: Waiter) -> None:
+        self._holds.end(waiter.pod.uid, "turn")
+        if not any(self._groups):  # a short line is never out of date
+            self._grouped_at = -math.inf
+
+    def give_ahead_of(self, record: PendingPod) -> bool:
         """Hold whatever room there is for those that come first. Returns whether there was any."""
-        engine, waiters, now = self._engine, self._waiting.by_uid, self._clock.time()
-        if not waiters or pod.uid in engine.cache.holds or self._is_paused(now):
-            self._groups, self._grouped_at = [], -math.inf
+        engine, pod, now = self._engine, record.pod, self._engine.now()
+        if not self._regrouped(now) or pod.uid in engine.cache.holds or self._is_paused(now):
             return False
         # A pod that has not waited yields only to priority, as it would in kube-scheduler's queue.
-        rank = -pod.priority, pod.created if pod.uid in waiters else -math.inf
+        rank = -pod.priority, pod.created if record.wait else -math.inf
         rules, given = {rule.name for rule in engine.rules_for(pod)}, 0
-        rivals = (g for g in self._regrouped(now) if g and not rules.isdisjoint(g[0].refused_by))
+        rivals = (g for g in self._groups if g and not rules.isdisjoint(g[0].wait.refused_by))
         for group in islice(rivals, _MAX_GROUPS):
             while group and (-group[0].pod.priority, group[0].pod.created) < rank:
                 if self._is_waiting(group[0]):
@@ -48,32 +54,33 @@ class Turns:
         return given > 0
 
     def _give(self, waiter: Waiter, now: float) -> bool:
-        engine, pod = self._engine, waiter.pod
-        room = engine.accepted(pod, engine.unpack(waiter.offer))
-        if not room or (assumed := engine.assume(pod, room[0])) is None:
+        if (node := self._waker.offered_room(waiter)) is None:
             return False
-        engine.cache.set_hold(pod.uid, Hold(assumed, "turn", now + _SECONDS, yields=True))
-        self._given.append((now + _SECONDS, waiter, waiter.refusals))
-        self._waker.wake(waiter, roomOn=room[0])
+        until = now + _SECONDS
+        if (hold := hold_for(self._engine, waiter.pod, node, "turn", until, yields=True)) is None:
+            return False
+        self._holds.keep(hold)
+        self._given.append((until, waiter, waiter.wait.refusals))
+        self._waker.wake(waiter, node)
         return True
 
     def _is_waiting(self, waiter: Waiter) -> bool:
         uid, cache = waiter.pod.uid, self._engine.cache
-        unplaced = uid in cache.pending and uid not in cache.placed and uid not in cache.holds
-        return unplaced and self._waiting.by_uid.get(uid) is waiter
+        is_unplaced = waiter.record.is_seen and uid not in cache.placed and uid not in cache.holds
+        return is_unplaced and waiter.is_current
 
     def _is_paused(self, now: float) -> bool:
         while self._given and self._given[0][0] <= now:
             until, waiter, refusals = self._given.popleft()
-            if waiter.refusals == refusals and self._waiting.by_uid.get(waiter.pod.uid) is waiter:
+            if waiter.is_current and waiter.wait.refusals == refusals:
                 self._paused_until = until + _PAUSE
         return now < self._paused_until
 
     def _regrouped(self, now: float) -> list[deque[Waiter]]:
         if now - self._grouped_at > _REGROUP_SECONDS:
             groups: dict[int, deque[Waiter]] = {}
-            for waiter in self._waiting.in_order():
-                if waiter.refused_by:
-                    groups.setdefault(waiter.alike, deque()).append(waiter)
+            for waiter in self._pending.in_order():
+                if waiter.wait.refused_by:
+                    groups.setdefault(waiter.wait.alike, deque()).append(waiter)
             self._groups, self._grouped_at = list(groups.values()), now
         return self._groups

@@ -1,302 +1,251 @@
 """`preempt: true`: evicts pods of lower priority for a pod that only such rules refuse.
 
 Evicting wrongly is worse than waiting. So the room is held first, every eviction is tried dry, the
-plan is written on the preemptor for a successor to find, and the need is checked once more before
+plan is written on the preemptor for a new binder to find, and the need is checked once more before
 each victim goes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cachetools import TTLCache
 
 from extender._cache.placements import Hold
 from extender._clock import Clock
 from extender._engine.engine import Engine
-from extender._engine.victims import Allowances
-from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
+from extender._engine.holds import hold_for, promised_victims
 from extender._kube.errors import ApiError
-from extender._kube.resource import EVICTIONS
+from extender._model.filters import Answer, wishes_of
 from extender._model.pod import EVICTING, Pod
-from extender._model.topology import closed_by
 from extender._scheduling.journal import Journal
-from extender._scheduling.pending.evictions import deadline_for, encode_record
-from extender._scheduling.pending.nominations import Nominations
-from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._scheduling.pacing import Pace, Tasks
+from extender._scheduling.pending.evictions import deadline_for, encode_evicting, evicting_of
+from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.queue import PendingPods
+from extender._scheduling.pending.record import Waiter
 from extender._scheduling.pending.waker import Waker
 from extender._scheduling.pods import PodClient
 from extender._scheduling.room.budgets import BudgetReader
+from extender._scheduling.room.eviction_api import (
+    PER_SECOND,
+    EvictionApi,
+    RefusedError,
+    UnknownOutcomeError,
+)
 from extender._scheduling.room.eviction_plan import Plan, Planner
+from extender._scheduling.room.outcome import Outcome, Progress, RecentOutcomes, names_of, note
 from extender._telemetry import metrics
 from extender._telemetry.logs import log
 
-_INTERVAL = 0.5
-_PER_SECOND = 5
-_TIME_SLICE = 0.01
-_RETRY_SECONDS, _WATCH_SECONDS, _SPARED_SECONDS = 2.0, 5.0, 15.0
-_NO_VICTIM = "Nobody is evicted for it: no pod of lower priority may go and would make room."
-
-
-class _RefusedError(Exception):
-    """Nothing more is evicted under this plan."""
-
-
-class _UnknownOutcomeError(Exception):
-    pass
+_MAX_UNDER_WAY = 16
+_MAX_FAILURES = 3
+_RETRY_SECONDS, _WATCH_SECONDS, _DOUBT_SECONDS = 2.0, 5.0, 15.0
+_ALIVE_SECONDS = 10.0  # after its last call, for which kube-scheduler is taken to be running
+_NOBODY = "Nobody is evicted for it"
+_NO_VICTIM = Outcome(f"{_NOBODY}: no pod of lower priority may go and would make room.")
+_COMES_BACK = "another scheduler would put the victim's replacement in its way again"
 
 
 @dataclass(kw_only=True)
 class Evictor:
     engine: Engine
-    client: KubeClient
+    api: EvictionApi
     pods: PodClient
     budgets: BudgetReader
-    nominations: Nominations
-    waiting: WaitingPods
+    pending: PendingPods
+    holds: HoldKeeper
     waker: Waker
     journal: Journal
+    tasks: Tasks
     clock: Clock
-    may_act: Callable[[], bool]
+    is_binder: Callable[[], bool]
+    name: str = "eviction"
 
     def __post_init__(self) -> None:
-        timer = self.clock.monotonic
-        # Until when pods that are alike are not searched for again, and why.
-        self._hopeless: TTLCache[int, tuple[float, str]] = TTLCache(10_000, 60, timer)
-        self._spared: TTLCache[str, str] = TTLCache(10_000, 600, timer)  # with why
-        self._spared_until = 0.0  # for all, or a search would start over before it had tried each
-        # By UID: the node that a search has found for a pod whose offer was too old to act on.
-        self._chosen: TTLCache[str, str] = TTLCache(10_000, 30, timer)
-        # By UID: the pods that have a hold, or had one so lately that an offer may predate their
-        # bind. The cache drops a pod's spec when it is bound.
-        self._newcomers: TTLCache[str, Pod] = TTLCache(10_000, 30, timer)
-        self._yielded_at = 0.0
+        self._recent = RecentOutcomes(self.clock)
+        self._under_way = 0
+        # By UID: the controllers whose pods we have evicted, and whose new ones we do not place.
+        self._evicted_at: TTLCache[str, float] = TTLCache(10_000, 3600, self.clock.monotonic)
 
-    async def run(self) -> None:
-        while True:
-            await self.clock.sleep(_INTERVAL)
-            if self.clock.monotonic() > self._spared_until:
-                self._spared.clear()
-            if any(rule.spec.entry.preempt for rule in self.engine.rules):
-                self._note_newcomers()
-                for waiter in self.waiting.in_order():
-                    await self._yield_to_verbs()
-                    if self._is_due(waiter):
-                        await self._consider(waiter)
+    def is_unfinished(self, hold: Hold) -> bool:
+        """Whether it is that of a plan which was broken off, here or by an earlier binder."""
+        return hold.kind == "eviction" and hold.yields and any(map(self._stays, hold.victims))
 
-    def _is_due(self, waiter: Waiter) -> bool:
-        pod, cache = waiter.pod, self.engine.cache
-        if pod.uid not in cache.pending or pod.uid in cache.placed or not self.may_act():
-            return False
-        if self.waiting.by_uid.get(pod.uid) is not waiter or self.nominations.is_promised(pod.uid):
-            return False
-        # A pod that is refused despite a claim hold has lost that place.
-        if (hold := cache.holds.get(pod.uid)) and hold.kind != "claim":
-            # Only a predecessor's unfinished plan is taken up.
-            return hold.kind == "eviction" and hold.yields and any(map(self._stays, hold.victims))
-        return any(rule.spec.entry.preempt for rule in self.engine.rules_for(pod))
-
-    def _stays(self, victim: Pod) -> bool:
-        current = self.engine.cache.placed.get(victim.uid)
-        return current is not None and not current.terminating
-
-    async def _consider(self, waiter: Waiter) -> None:
-        pod = self.engine.cache.pending[waiter.pod.uid]  # with what we have written on it since
+    async def consider(self, waiter: Waiter) -> Outcome:
+        pod, wait = waiter.pod, waiter.wait
+        if wait.by_scheduler or not any(r.spec.entry.preempt for r in self.engine.rules_for(pod)):
+            return Outcome()
         if not pod.may_preempt:
-            self.journal.note(
-                waiter, "eviction", "Nobody is evicted for it, as its preemptionPolicy is Never."
-            )
-            return
-        wishes = pod.spec.affinity, pod.spec.topology_spread_constraints, pod.spec.containers
-        alike = hash((waiter.alike, wishes, pod.annotations.get(EVICTING)))
-        started = self.clock.monotonic()
-        retry_at, note = self._hopeless.get(alike, (0, None))
-        if started >= retry_at or self._chosen.get(pod.uid):
-            try:
-                note = await self._make_room(waiter, pod)
-                searched = self.clock.monotonic() - started
-            except _RefusedError as error:
-                note, searched = f"An eviction for it was refused: {error}", 0
-            if note is not None:  # a long search is repeated less often
-                pause = max(_RETRY_SECONDS if note else _INTERVAL, 10 * searched)
-                self._hopeless[alike] = self.clock.monotonic() + pause, note
-        self.journal.note(waiter, "eviction", note)
+            return Outcome(f"{_NOBODY}, as its preemptionPolicy is Never.")
+        if pod.priority <= min(self.engine.cache.registry.priorities, default=pod.priority):
+            return _NO_VICTIM
+        if self._failures(pod) >= _MAX_FAILURES:
+            return Outcome(f"{_NOBODY} any more: others took the room {_MAX_FAILURES} times.")
+        if self.clock.time() < wait.evict_after:
+            return Outcome(wait.notes.get(self.name, ""))
+        if self._under_way >= _MAX_UNDER_WAY:
+            return Outcome(progress=Progress.AWAITED)
+        if wait.chosen:
+            return await self._resume(waiter)
+        alike = wait.alike, pod.priority, wishes_of(pod), pod.annotations.get(EVICTING)
+        return await self._recent.recall(alike, partial(self._search, waiter))
 
-    async def _make_room(self, waiter: Waiter, pod: Pod) -> str | None:
-        """Returns why there is no point in it for now: "" for no note, None to allow a retry."""
-        chosen = self._chosen.get(pod.uid)
-        if chosen and not waiter.has_fresh_offer(self.clock.time()):
-            self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
-            return None
-        self._chosen.pop(pod.uid, None)
-        if self._may_fit(waiter):
-            return ""
-        nodes = self._open_nodes(waiter)
-        planner = Planner(self.engine, pod, self._spared)
-        best = await self._search(planner, [chosen] if chosen and chosen in nodes else nodes)
-        if isinstance(best, str):
-            return best
-        if not best.evictions:
-            return f"It waits for {_names(best.victims)}, which would make room by ending."
-        allowances = await self._allowances()
-        if not waiter.has_fresh_offer(self.clock.time()):
-            self._chosen[pod.uid] = best.node
-            return ""
-        # The search has paused, so only a plan that is made now, and held at once, can be trusted.
-        offered = best.node in self._open_nodes(waiter)
-        due = offered and self._is_due(waiter) and not self._may_fit(waiter)
-        plan = planner.plan(best.node, allowances) if due and allowances else None
-        if plan and plan.cost == best.cost:
-            await self._carry_out(waiter, pod, plan, planner)
-        return None
+    async def _resume(self, waiter: Waiter) -> Outcome:
+        """An earlier search chose a node, which kube-scheduler had to offer again."""
+        if not waiter.wait.has_fresh_offer(self.clock.time()):
+            return self._await_offer(waiter, waiter.wait.chosen)
+        chosen, waiter.wait.chosen = waiter.wait.chosen, ""
+        return await self._search(waiter, chosen)
 
-    def _note_newcomers(self) -> None:
-        cache = self.engine.cache
-        self._newcomers.update({u: cache.pending[u] for u in cache.holds if u in cache.pending})
+    def _await_offer(self, waiter: Waiter, node: str) -> Outcome:
+        waiter.wait.chosen = node
+        self.waker.wake(waiter, reason="its nodes must be offered again before an eviction")
+        return Outcome(progress=Progress.AWAITED)
 
-    def _open_nodes(self, waiter: Waiter) -> list[str]:
-        """The offer, less the nodes that it includes only because kube-scheduler sees no holds."""
-        self._note_newcomers()
-        cache = self.engine.cache
-        with self.engine.as_candidate(waiter.pod):
-            newcomers = [
-                (other, cache.nodes[counted.node_name])
-                for uid in list(self._newcomers)
-                if (other := self._newcomers.get(uid)) and (counted := cache.registry.pods.get(uid))
-                if counted.node_name in cache.nodes
-            ]
-            closed = closed_by(waiter.pod, newcomers, cache.nodes.values(), cache.namespaces)
-        return [name for name in self.waiting.nodes_for(waiter) if name not in closed]
-
-    def _may_fit(self, waiter: Waiter) -> bool:
-        """Whether it has room, or will have if a bind that is under way fails."""
-        with self.engine.what_if(without=list(self.engine.cache.reservations)):
-            return self.waker.find_room(waiter) is not None
-
-    async def _search(self, planner: Planner, nodes: list[str]) -> Plan | str:
-        """The cheapest plan, or why there is none."""
-        places = []
-        for place in planner.places(nodes):
-            await self._yield_to_verbs()
-            places += [place] if place else []
+    async def _search(self, waiter: Waiter, chosen: str = "") -> Outcome:
+        pod, wait, pace = waiter.pod, waiter.wait, Pace(self.clock)
+        planner = Planner(self.engine, pod, partial(self._why_spared, self._failures(pod)))
+        offered = self.engine.unpack(wait.offer)
+        places = await pace.run(planner.places([chosen] if chosen in offered else offered))
         if not places:
-            return f"An eviction was refused: {planner.refusal}" if planner.refusal else _NO_VICTIM
-        if (allowances := await self._allowances()) is None:
-            return "Nobody is evicted for it, as the PodDisruptionBudgets cannot be read."
-        best: Plan | None = None
-        for least, node in sorted(places):
-            if best is not None and best.cost[:2] <= (least, 1):
-                break
-            await self._yield_to_verbs()
-            if (plan := planner.plan(node, allowances)) and (not best or plan.cost < best.cost):
-                best = plan
-        return best or _NO_VICTIM
+            return _no_victim(planner)
+        if (allowances := await self.budgets.allowances()) is None:
+            return Outcome(f"{_NOBODY}, as the PodDisruptionBudgets cannot be read.")
+        if (plan := await pace.run(planner.cheapest(places, allowances))) is None:
+            return _no_victim(planner)
+        if not plan.evictions:
+            text = f"It waits for {names_of(plan.victims)}, which would make room by ending."
+            return Outcome(text, Progress.AWAITED)
+        return self._start(waiter, plan, planner)
 
-    async def _allowances(self) -> Allowances | None:
-        if (budgets := await self.budgets.read()) is None:
-            return None
-        return Allowances(self.engine, budgets, self.nominations.doomed())
+    def _start(self, waiter: Waiter, plan: Plan, planner: Planner) -> Outcome:
+        """The search has paused, so its plan counts only if it is confirmed and held at once."""
+        pod, wait, now = waiter.pod, waiter.wait, self.clock.time()
+        hold = self.engine.cache.holds.get(pod.uid)
+        is_due = waiter.is_current and (not hold or hold.kind in ("claim", "return", "eviction"))
+        answer = planner.confirm(plan) if is_due and not self.waker.may_fit(waiter) else Answer.NO
+        if answer is Answer.NO or plan.node not in self.engine.unpack(wait.offer):
+            return Outcome(progress=Progress.STARTED)  # so that the next round searches again
+        is_sure = answer is Answer.YES and now - self.pending.called_at < _ALIVE_SECONDS
+        if not (self.is_binder() and ((is_sure and wait.offer) or wait.has_fresh_offer(now))):
+            return self._await_offer(waiter, plan.node)
+        until = deadline_for(plan.victims, now) + (len(plan.victims) + _MAX_UNDER_WAY) / PER_SECOND
+        with self.engine.what_if(without=promised_victims(self.engine.cache, pod)):
+            hold = hold_for(self.engine, pod, plan.node, "eviction", until, plan.victims)
+        if hold is None:
+            return _NO_VICTIM
+        failures = self._failures(pod)
+        self.holds.keep(hold)
+        self._under_way += 1
+        self.tasks.start(self._carry_out(waiter, plan, hold, encode_evicting(hold, failures)))
+        return Outcome(progress=Progress.STARTED)
 
-    async def _carry_out(self, waiter: Waiter, pod: Pod, plan: Plan, planner: Planner) -> None:
-        cache, now = self.engine.cache, self.clock.time()
-        with self.engine.what_if(without=[*planner.promised(), *(p.uid for p in plan.victims)]):
-            if (assumed := self.engine.assume(pod, plan.node)) is None:
-                return
-        until = deadline_for(plan.victims, now) + len(plan.evictions) / _PER_SECOND
-        hold = Hold(assumed, "eviction", until, tuple(plan.victims))
-        cache.set_hold(pod.uid, hold)
-        self._note_newcomers()
-        evicted: list[Pod] = []
-        annotated = False
+    async def _carry_out(self, waiter: Waiter, plan: Plan, hold: Hold, evicting: str) -> None:
+        pod, evicted, is_annotated = waiter.pod, [], False
         try:
             for victim in plan.evictions:
-                await self._evict(victim, dry_run=True)
-            await self._annotate(pod, record := encode_record(hold))
-            annotated = True
+                await self.api.evict(victim, dry_run=True)
+            await self._annotate(pod, evicting)
+            is_annotated = True
             # Once the watch shows that write, it has shown every pod that left before it.
-            if not await self.clock.until(lambda: self._is_recorded(pod, record), _WATCH_SECONDS):
-                raise _RefusedError("the extender's copy of the cluster is behind")
+            if not await self.clock.until(lambda: self._shows(pod, evicting), _WATCH_SECONDS):
+                raise RefusedError("the extender's copy of the cluster is behind")
             for victim in plan.evictions:
-                if self._may_fit(waiter) or not self._is_needed(pod, hold, victim, planner):
-                    raise _RefusedError("the cluster changed meanwhile")
-                await self._evict(victim, dry_run=False)
+                await self.api.take_turn()
+                if self.waker.may_fit(waiter) or not self._is_needed(waiter, hold, victim):
+                    raise RefusedError("the cluster changed meanwhile")
+                await self.api.evict(victim, dry_run=False)
                 evicted.append(victim)
-                self._report_eviction(pod, plan, victim)
-                await self.clock.sleep(1 / _PER_SECOND)
-        except _UnknownOutcomeError:
-            await self.clock.until(lambda: not self._stays(victim), _SPARED_SECONDS)
-            hold.yields = True  # once the watch has had time to tell, the rest is planned anew
+                self._note_eviction(pod, plan, victim)
+            message = f"Evicted {names_of(evicted)} to make room on {plan.node}"
+            self.journal.event(pod, "Normal", "Preempting", message)
+        except UnknownOutcomeError:  # once the watch has had time to tell, the rest is planned anew
+            await self.clock.until(lambda: not self._stays(victim), _DOUBT_SECONDS)
+            self._break_off(hold, keep_room=True)
+        except RefusedError as error:
+            waiter.wait.evict_after = self.clock.time() + _RETRY_SECONDS
+            note(self.journal, waiter, self.name, f"An eviction for it was refused: {error}")
+            self._break_off(hold, keep_room=bool(evicted))
+            if is_annotated and not evicted:
+                await self._take_back(pod)
+        finally:
+            self._under_way -= 1
+
+    def _break_off(self, hold: Hold, *, keep_room: bool) -> None:
+        if self.engine.cache.holds.get(hold.pod.uid) is not hold:
             return
-        except _RefusedError:
-            if cache.holds.get(pod.uid) is hold and evicted:
-                hold.yields = True  # as if inherited: the room stays, and the rest is planned anew
-            elif cache.holds.get(pod.uid) is hold:
-                cache.set_hold(pod.uid, None)
-            if annotated and not evicted:
-                await self._annotate(pod, pod.annotations.get(EVICTING))
-            raise
-        message = f"Evicted {_names(evicted)} to make room on {plan.node}"
-        self.journal.event(pod, "Normal", "Preempting", message)
+        if keep_room:
+            self.holds.keep(replace(hold, yields=True))  # as if it were inherited
+        else:
+            self.holds.end(hold.pod.uid, "eviction")
 
-    def _is_recorded(self, pod: Pod, record: str) -> bool:
-        current = self.engine.cache.pending.get(pod.uid)
-        return current is None or current.annotations.get(EVICTING) == record
-
-    def _is_needed(self, pod: Pod, hold: Hold, victim: Pod, planner: Planner) -> bool:
-        engine, node = self.engine, hold.pod.node_name
-        current = engine.cache.pending.get(pod.uid)
-        if current is None or current.terminating or pod.uid in engine.cache.placed:
+    def _is_needed(self, waiter: Waiter, hold: Hold, victim: Pod) -> bool:
+        engine, pod, node = self.engine, waiter.pod, hold.pod.node_name
+        if not self.is_binder() or engine.cache.holds.get(pod.uid) is not hold:
             return False
-        if not self.may_act() or engine.cache.holds.get(pod.uid) is not hold:
+        if pod.terminating or pod.uid in engine.cache.placed:
             return False
         others = [each.uid for each in hold.victims if each is not victim]
-        with engine.what_if(without=[*planner.promised(), *others]):
-            rules = engine.refusing_rules(current, node)
+        with engine.what_if(without=[*promised_victims(engine.cache, pod), *others]):
+            rules = engine.refusing_rules(pod, node)
             if victim.uid in engine.cache.placed and not any(r.spec.entry.preempt for r in rules):
                 return False
             with engine.what_if(without=[victim.uid]):
-                return engine.check(current, node) is None
+                if engine.check(pod, node):
+                    return False
+                with engine.as_candidate(pod, node):
+                    return engine.filters(pod).answer(engine.cache.nodes[node]) is not Answer.NO
 
-    async def _annotate(self, pod: Pod, record: str | None) -> None:
-        try:
-            if await self.pods.annotate(pod, annotations={EVICTING: record}) is None:
-                raise _RefusedError("the pod is gone")
-        except ApiError as error:
-            raise _RefusedError(error) from error
+    def _failures(self, pod: Pod) -> int:
+        """How often pods were evicted for it, and it still waits with its hold over."""
+        if (evicting := evicting_of(pod)) is None:
+            return 0
+        placed, is_held = self.engine.cache.placed, pod.uid in self.engine.cache.holds
+        was_in_vain = not is_held and not any(uid in placed for uid in evicting.victims)
+        return evicting.failures + was_in_vain
 
-    async def _evict(self, victim: Pod, *, dry_run: bool) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": victim.name, "namespace": victim.namespace},
-            "deleteOptions": {"preconditions": {"uid": victim.uid}, "dryRun": ["All"] * dry_run},
-        }
-        try:
-            await self.client.create(
-                EVICTIONS, victim.namespace, eviction, victim.name, timeout=ADMISSION_TIMEOUT
-            )
-        except ApiError as error:
-            if error.status == 404:
-                return
-            if dry_run or error.refused:
-                self._spared[victim.uid] = str(error)
-                self._spared_until = self.clock.monotonic() + _SPARED_SECONDS
-                raise _RefusedError(error) from error
-            # It may have happened, so the hold stays, and nobody is chosen in this victim's place.
-            log.warning("Failed to evict pod", pod=victim.key, err=str(error))
-            raise _UnknownOutcomeError(error) from error
+    def _why_spared(self, failures: int, victim: Pod) -> str | None:
+        """A hold does not stop another scheduler, so its pods are given up on after one try."""
+        if victim.owner and victim.scheduler_name not in self.pending.schedulers:
+            evicted_at = self._evicted_at.get(victim.owner.uid)
+            if failures or (evicted_at is not None and victim.created >= evicted_at - 1):
+                return _COMES_BACK
+        return self.api.spared.get(victim.uid)
 
-    def _report_eviction(self, pod: Pod, plan: Plan, victim: Pod) -> None:
+    def _note_eviction(self, pod: Pod, plan: Plan, victim: Pod) -> None:
+        if victim.owner and victim.scheduler_name not in self.pending.schedulers:
+            self._evicted_at.setdefault(victim.owner.uid, self.clock.time())
         rule = plan.rules[0].name
         metrics.EVICTIONS.labels(rule).inc()
         log.info("Evicted pod", pod=victim.key, preemptor=pod.key, node=plan.node, rule=rule)
         message = f"Evicted to make room for {pod.key} under rule {rule}"
         self.journal.event(victim, "Normal", "Preempted", message)
 
-    async def _yield_to_verbs(self) -> None:
-        if self.clock.monotonic() - self._yielded_at > _TIME_SLICE:
-            await self.clock.sleep(_TIME_SLICE)
-            self._yielded_at = self.clock.monotonic()
+    def _stays(self, victim: Pod) -> bool:
+        current = self.engine.cache.placed.get(victim.uid)
+        return current is not None and not current.terminating
+
+    def _shows(self, pod: Pod, evicting: str) -> bool:
+        current = self.engine.cache.pending.get(pod.uid)
+        return current is None or current.annotations.get(EVICTING) == evicting
+
+    async def _annotate(self, pod: Pod, evicting: str | None) -> None:
+        try:
+            if await self.pods.annotate(pod, annotations={EVICTING: evicting}) is None:
+                raise RefusedError("the pod is gone")
+        except ApiError as error:
+            raise RefusedError(error) from error
+
+    async def _take_back(self, pod: Pod) -> None:
+        """`pod` is as it was before the plan."""
+        try:
+            await self._annotate(pod, pod.annotations.get(EVICTING))
+        except RefusedError as error:
+            log.info("Left annotation on pod", pod=pod.key, err=str(error))
 
 
-def _names(pods: list[Pod]) -> str:
-    return ", ".join(each.key for each in pods[:10])
+def _no_victim(planner: Planner) -> Outcome:
+    if planner.refusal == _COMES_BACK:
+        return Outcome(f"{_NOBODY}: {_COMES_BACK}.")
+    return Outcome(f"An eviction was refused: {planner.refusal}") if planner.refusal else _NO_VICTIM

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from extender._engine.new_node import Requirements
-from extender._model.affinity import HOSTNAME, REQUIRED, Terms, matches_terms, required_terms
+from extender._model.filters import HOSTNAME, REQUIRED, Terms, matches_terms, required_terms
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._model.selector import matches_expression

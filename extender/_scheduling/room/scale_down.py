@@ -10,7 +10,7 @@ from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.errors import ApiError
 from extender._model.pod import Pod
-from extender._scheduling.pending.attempts import Attempts
+from extender._scheduling.pending.queue import PendingPods
 from extender._scheduling.pods import PodClient
 from extender._telemetry.logs import LogThrottle, log
 
@@ -23,9 +23,9 @@ _SWEEP_SECONDS, _PER_SECOND = 60.0, 20
 
 class ScaleDownProtection:
     def __init__(
-        self, engine: Engine, pods: PodClient, attempts: Attempts, clock: Clock, *, enabled: bool
+        self, engine: Engine, pods: PodClient, pending: PendingPods, clock: Clock, *, enabled: bool
     ) -> None:
-        self._engine, self._pods, self._attempts, self._clock = engine, pods, attempts, clock
+        self._engine, self._pods, self._pending, self._clock = engine, pods, pending, clock
         self._enabled = enabled
         self._failures = LogThrottle(interval=60)
 
@@ -46,7 +46,7 @@ class ScaleDownProtection:
         swept_at = -math.inf
         while True:
             await self._clock.sleep(1)
-            basis = self._engine.rules, len(self._attempts.schedulers)
+            basis = self._engine.rules, len(self._pending.schedulers)
             due = basis != swept or self._clock.monotonic() - swept_at > _SWEEP_SECONDS
             if due and self._is_wanted() and may_write():
                 swept, swept_at = basis, self._clock.monotonic()
@@ -57,7 +57,7 @@ class ScaleDownProtection:
         for node in list(cache.nodes.values()):
             await self._clock.sleep(0)
             for pod in list(node.pods):
-                ours = pod.scheduler_name in self._attempts.schedulers and cache.is_bound(pod.uid)
+                ours = pod.scheduler_name in self._pending.schedulers and cache.is_bound(pod.uid)
                 if ours and not pod.terminating and (missing := self.missing_from(pod)):
                     try:
                         await self._pods.annotate(pod, annotations=missing, if_unchanged=True)

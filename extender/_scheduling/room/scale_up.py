@@ -5,9 +5,9 @@ a node registers, and made again only once that node has taken a pod. All of thi
 cluster at each round, so a successor goes on where this process stopped.
 """
 
+import asyncio
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from extender._clock import Clock
 from extender._engine.engine import Engine
@@ -16,14 +16,14 @@ from extender._engine.rule import Rule
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import POD_STATUSES, PODS
-from extender._model.affinity import HOSTNAME, has_resources_for
+from extender._model.filters import HOSTNAME, short_of, suits, wishes_of
 from extender._model.node import Node
 from extender._model.pod import Pod
-from extender._model.topology import depends_on_other_pods, open_domains
-from extender._scheduling.journal import Journal
-from extender._scheduling.pending.claims import ClaimWatch, claim_keys
-from extender._scheduling.pending.queue import Waiter, WaitingPods
+from extender._scheduling.pacing import Tasks
+from extender._scheduling.pending.claims import ClaimWatch
+from extender._scheduling.pending.record import Waiter
 from extender._scheduling.pending.waker import Waker
+from extender._scheduling.room.outcome import Outcome
 from extender._scheduling.room.placeholder import (
     LABEL,
     MESSAGE,
@@ -33,7 +33,7 @@ from extender._scheduling.room.placeholder import (
 )
 from extender._telemetry.logs import LogThrottle, log
 
-_INTERVAL = 1.0
+_UNWANTED_SECONDS = 1.5  # a pod stops waiting for a moment whenever it is tried
 _MAX_PLACEHOLDERS = 10
 _LIFETIME = 900.0  # of a placeholder, and for which an unused new node is waited for
 _RETRY_SECONDS = 10.0
@@ -42,6 +42,7 @@ _NO_HELP = "No node is added for it: a new one would not take it either."
 
 @dataclass
 class _Need:
+    name: str
     placeholder: Placeholder
     waiters: list[Waiter]
 
@@ -51,18 +52,21 @@ class ScaleUp:
     engine: Engine
     client: KubeClient
     claims: ClaimWatch
-    waiting: WaitingPods
     waker: Waker
-    journal: Journal
+    tasks: Tasks
     clock: Clock
     namespace: str
-    owner: str  # tells this installation's placeholders from another's
+    owner: str
     form: str
     may_create: Callable[[], bool]
-    may_delete: Callable[[], bool]
+    name: str = "scale-up"
 
     def __post_init__(self) -> None:
-        self._unwanted: set[str] = set()
+        self._needs: dict[str, _Need] = {}  # of this round, by the name of their placeholder
+        self._known: dict[Hashable, _Need | str] = {}  # of this round, for pods that are alike
+        self._notes: dict[str, str] = {}  # on each need, from the last round
+        self._reconciling: asyncio.Task[None] | None = None
+        self._unwanted: dict[str, float] = {}  # since when
         self._ran_out: dict[str, float] = {}  # when each placeholder last ended without a node
         self._failure: tuple[float, str] = (0, "")  # until when it stands, and its text
         self._failures = LogThrottle(interval=60)
@@ -74,70 +78,57 @@ class ScaleUp:
             if pod.namespace == self.namespace and pod.labels.get(LABEL) == self.owner
         ]
 
-    async def run(self) -> None:
-        while True:
-            await self.clock.sleep(_INTERVAL)
-            if self.may_delete():
-                await self._reconcile(await self._needs())
+    async def consider(self, waiter: Waiter) -> Outcome:
+        """Only notes the pod's need. `reconcile` acts on all those of a round."""
+        pod, wait = waiter.pod, waiter.wait
+        if wait.by_scheduler or not self._scaling_rules(pod) or pod.uid in self.engine.cache.holds:
+            return Outcome()
+        alike = self.engine.equivalence_key(pod), wait.is_sample or wait.offer, wishes_of(pod)
+        if (need := self._known.get(alike)) is None:
+            found = self._placeholder_for(waiter)
+            if isinstance(found, Placeholder):
+                need = self._needs.setdefault(found.name, _Need(found.name, found, []))
+            else:
+                need = found
+            self._known[alike] = need
+        if isinstance(need, str):
+            return Outcome(need)
+        need.waiters.append(waiter)
+        return Outcome(self._notes.get(need.name, ""))
+
+    def reconcile(self) -> None:
+        needs, self._needs, self._known = self._needs, {}, {}
+        if self._reconciling is None or self._reconciling.done():
+            self._reconciling = self.tasks.start(self._reconcile(needs))
 
     async def withdraw(self) -> None:
         """For the end of the process, which may have no successor."""
         for pod in self.placeholders():
             await self._delete(pod, "the extender is shutting down")
 
-    async def _needs(self) -> dict[str, _Need]:
-        """By the name of their placeholder, the most urgent first."""
-        needs: dict[str, _Need] = {}
-        known: dict[Hashable, _Need | str] = {}
-        if not any(rule.spec.entry.scale_up for rule in self.engine.rules):
-            return needs
-        for waiter in self.waiting.in_order():
-            pod = waiter.pod
-            if not self._scaling_rules(pod) or pod.uid in self.engine.cache.holds:
-                self.journal.note(waiter, "scale-up", None)
-                continue
-            wishes: tuple[Any, ...] = pod.scheduler_name, pod.spec.node_selector, pod.spec.affinity
-            if depends_on_other_pods(pod):
-                wishes += (
-                    pod.namespace,
-                    pod.owner or pod.labels,
-                    pod.spec.topology_spread_constraints,
-                )
-            alike = self.engine.equivalence_key(pod), waiter.offer, wishes, *claim_keys(pod)
-            if alike not in known:
-                found = self._placeholder_for(waiter)
-                if isinstance(found, Placeholder):
-                    known[alike] = needs.setdefault(found.name, _Need(found, []))
-                else:
-                    known[alike] = found
-                await self.clock.sleep(0.005)  # the verbs come first
-            if isinstance(need := known[alike], _Need):
-                need.waiters.append(waiter)
-            else:
-                self.journal.note(waiter, "scale-up", need)
-        return needs
-
     def _placeholder_for(self, waiter: Waiter) -> Placeholder | str:
         """Or why there is none, which is empty if none is called for."""
-        pod, nodes = waiter.pod, self.waiting.nodes_for(waiter)
+        pod, nodes = waiter.pod, self.engine.unpack(waiter.wait.offer)
+        if waiter.wait.offer is None:  # another process refused it
+            nodes = [name for name in nodes if suits(pod, self.engine.cache.nodes[name])]
         if not nodes or self.engine.accepted(pod, nodes, self._scaling_rules(pod)):
             return ""
         requirements = requirements_for_new_node(self.engine, pod, nodes)
         if requirements is None:
             return _NO_HELP
-        ignored = [name for r in self.engine.rules for name in r.host.plugin.unadvertised_resources]
-        pin, cache = self.claims.pin(pod), self.engine.cache
-        requirements += open_domains(pod, cache.nodes.values(), cache.namespaces)
+        ignored = self.engine.unadvertised_resources
+        pin = self.claims.pin(pod)
+        requirements += self.engine.filters(pod).open_domains()
         return (not pin.node and Placeholder.of(pod, requirements, pin.terms, ignored)) or _NO_HELP
 
     async def _reconcile(self, needs: dict[str, _Need]) -> None:
         existing = {pod.name: pod for pod in self.placeholders()}
-        # A pod stops waiting for a moment whenever it is tried, so one round decides nothing.
-        twice_unwanted = self._unwanted - needs.keys()
-        self._unwanted = existing.keys() - needs.keys()
-        for name in twice_unwanted & existing.keys():
-            await self._delete(existing[name], "no pod waits for it")
-        count = len(existing)
+        now = self.clock.time()
+        self._unwanted = {n: self._unwanted.get(n, now) for n in existing.keys() - needs.keys()}
+        for name, since in self._unwanted.items():
+            if now - since >= _UNWANTED_SECONDS:
+                await self._delete(existing[name], "no pod waits for it")
+        count, notes = len(existing), {}
         for name, need in self._in_turn(needs):
             note: str | None
             if pod := existing.get(name):
@@ -149,8 +140,8 @@ class ScaleUp:
                 count += taken
             if self.clock.time() < self._failure[0]:
                 note = f"A node cannot be asked for: {self._failure[1]}"
-            for waiter in need.waiters:
-                self.journal.note(waiter, "scale-up", note)
+            notes[name] = note or ""
+        self._notes = notes
 
     def _in_turn(self, needs: dict[str, _Need]) -> list[tuple[str, _Need]]:
         """Those that asked in vain go last, or full node groups could take every placeholder."""
@@ -184,10 +175,10 @@ class ScaleUp:
         # kube-scheduler may not have offered a new node yet that has room for more.
         roomy = [node for node in young if self._has_room(waiter.pod, node)]
         latest = max((p.scheduled or p.created for node in roomy for p in node.pods), default=0)
-        settled = waiter.refused_at >= latest + 1
+        settled = waiter.wait.refused_at >= latest + 1
         if now < self._failure[0]:
             return None, False
-        if not (waiter.has_fresh_offer(now) and settled and self.may_create()):
+        if not (waiter.wait.has_fresh_offer(now) and settled and self.may_create()):
             self.waker.wake(waiter, reason="its nodes must be offered again before one is added")
             return None, True  # it keeps its turn meanwhile
         manifest = placeholder.manifest(self.owner, sorted(set(map(_hostname, nodes))), self.form)
@@ -210,7 +201,9 @@ class ScaleUp:
         return bool(node.draining or (residents and not self._has_room(pod, node)))
 
     def _has_room(self, pod: Pod, node: Node) -> bool:
-        fits = not node.unreachable and has_resources_for(pod, node)
+        fits = not node.unreachable and not any(
+            short_of(pod, node, self.engine.unadvertised_resources)
+        )
         return fits and self.engine.check(pod, node.name) is None
 
     async def _mark_unschedulable(self, name: str) -> None:

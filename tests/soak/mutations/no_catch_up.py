@@ -1,7 +1,7 @@
 """As a --plugin, this breaks the extender: a new holder of the Lease binds from the view it has."""
 
 from extender import Plugin
-from extender._app import Extender
+from extender._scheduling.binding.handover import Handover
 
 
 class NoCatchUp(Plugin):
@@ -12,5 +12,5 @@ async def take_over(self, unannounced, seen):
     pass
 
 
-assert Extender._take_over  # after a rename, fail instead of patching nothing
-Extender._take_over = take_over
+assert Handover.take_over  # after a rename, fail instead of patching nothing
+Handover.take_over = take_over

@@ -1,0 +1,69 @@
+"""Builds the parts of this folder."""
+
+from dataclasses import dataclass
+
+from extender._clock import Clock
+from extender._engine.engine import Engine
+from extender._kube.client import KubeClient
+from extender._scheduling.authority import Authority
+from extender._scheduling.journal import Journal
+from extender._scheduling.pending.parts import Pending
+from extender._scheduling.pods import PodClient
+from extender._scheduling.room.budgets import BudgetReader
+from extender._scheduling.room.eviction import Evictor
+from extender._scheduling.room.eviction_api import EvictionApi
+from extender._scheduling.room.preemption import Preemption
+from extender._scheduling.room.scale_down import ScaleDownProtection
+from extender._scheduling.room.scale_up import ScaleUp
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoomSettings:
+    placeholder_namespace: str
+    placeholder_owner: str  # tells this installation's placeholders from another's
+    placeholder_form: str
+    scale_down_protection: bool
+
+
+class Room:
+    def __init__(
+        self,
+        engine: Engine,
+        client: KubeClient,
+        pending: Pending,
+        authority: Authority,
+        journal: Journal,
+        clock: Clock,
+        settings: RoomSettings,
+    ) -> None:
+        pods, nominations = PodClient(client), pending.holds.nominations
+        budgets, api = BudgetReader(engine, nominations, client, clock), EvictionApi(client, clock)
+        self.preemption = Preemption(engine, budgets, nominations, pending.table, journal, clock)
+        self.evictor = Evictor(
+            engine=engine,
+            api=api,
+            pods=pods,
+            budgets=budgets,
+            pending=pending.table,
+            holds=pending.holds,
+            waker=pending.waker,
+            journal=journal,
+            tasks=pending.tasks,
+            clock=clock,
+            is_binder=authority.is_binder,
+        )
+        self.scale_up = ScaleUp(
+            engine=engine,
+            client=client,
+            claims=pending.claims,
+            waker=pending.waker,
+            tasks=pending.tasks,
+            clock=clock,
+            namespace=settings.placeholder_namespace,
+            owner=settings.placeholder_owner,
+            form=settings.placeholder_form,
+            may_create=authority.is_binder,
+        )
+        self.protection = ScaleDownProtection(
+            engine, pods, pending.table, clock, enabled=settings.scale_down_protection
+        )
