@@ -14,6 +14,7 @@ from extender._kube.client import TIMEOUT, KubeClient
 from extender._kube.events import EventRecorder, Severity, Subject
 from extender._kube.leases import LeaseClient
 from extender._model.node import Node
+from extender._model.pod import Pod
 from extender._plan.plan import Plan, SharedPlan
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.authority import Authority
@@ -22,6 +23,7 @@ from extender._scheduling.binding.binder import Binder
 from extender._scheduling.binding.default_lease import DefaultLease, default_lease_name
 from extender._scheduling.binding.handover import Handover
 from extender._scheduling.binding.lease import BinderLease, BindPermit
+from extender._scheduling.breaches import BreachWatch
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.gate import Check, Gate
 from extender._scheduling.journal import Journal
@@ -57,14 +59,16 @@ class Extender:
         self.settings, self.client, self._clock = settings, client, clock
         self._events = EventRecorder()
         plugins = settings.registry.values()
-        self.engine = engine = Engine(clock.time, plugins, log=log, on_node_event=self._node_event)
+        self.engine = engine = Engine(
+            clock.time, plugins, log=log, on_node_event=self._node_event, on_plugin_event=self._warn
+        )
         self.view = ClusterView(client, engine.cache, engine.kept_fields, settings.max_staleness)
         self._feeds = FeedRunner(client, WritableObjects(client), settings.max_staleness)
         self.gate = Gate(self._checks, clock)
         self._announcements = Announcements(engine.cache.reservations.__contains__, clock)
         self.permit = self._bind_permit()
         self.plan = self._plan()
-        self.audit = AuditTally(engine)
+        self.audit, self.breaches = AuditTally(engine), BreachWatch(engine, clock)
         self._authority = authority = Authority(self.gate, self.permit)
         self._journal = journal = Journal(engine, self._events)
         self.pending = Pending(engine, client, clock, settings.max_staleness)
@@ -95,6 +99,7 @@ class Extender:
             self.gate.narrate(),
             self.binder.settler.run(),
             self._loop.run(),
+            self.breaches.run(self.gate.is_open),
             self.pending.claims.run(),
             self.room.protection.run(self._authority.is_binder),
             self._events.run(self.client),
@@ -138,6 +143,12 @@ class Extender:
     def _node_event(self, node: Node, reason: str, message: str) -> None:
         severity: Severity = "Warning" if reason == "NodeRejected" else "Normal"
         self._events.record(Subject("Node", "", node.name, node.uid), severity, reason, message)
+
+    def _warn(self, about: Pod | Node, reason: str, message: str) -> None:
+        kind, namespace = ("Pod", about.namespace) if isinstance(about, Pod) else ("Node", "")
+        self._events.record(
+            Subject(kind, namespace, about.name, about.uid), "Warning", reason, message
+        )
 
     def _for_room(self) -> RoomSettings:
         settings, lease = self.settings, self.settings.binder_lease
