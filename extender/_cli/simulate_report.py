@@ -112,7 +112,7 @@ def _print_zones(results: Sequence[Result]) -> None:
     gpus = sorted(name for name in offered if re.search(r"/.*(gpu|mig-)", name))
 
     def count(name: str) -> Callable[[Use], str]:
-        return lambda use: f"{use.requests.get(name, 0):,}/{use.allocatable.get(name, 0):,}"
+        return lambda use: f"{use.requests.get(name, 0):,g}/{use.allocatable.get(name, 0):,g}"
 
     def share(name: str) -> Callable[[Use], str]:
         return lambda use: f"{use.requests.get(name, 0) / (use.allocatable.get(name) or 1):.0%}"

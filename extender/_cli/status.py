@@ -120,14 +120,17 @@ def _describe_rule(rule: RuleStatus, standby: bool) -> None:
             " those it accepted no node at all."
         )
         section(["WORKLOAD", "REFUSED"], [[w, f"{n:,}"] for w, n in audit.workloads.items()])
-    if rule.report:
+    if rule.report or rule.groups:
         say()
         say(f"Rule {rule.name} reports:")
-        columns = list(dict.fromkeys(name for row in rule.report for name in row))
-        rows = [
-            [str(row.get(name, "")) for name in columns] for row in rule.report[:_MAX_REPORT_ROWS]
-        ]
-        section([name.upper() for name in columns], rows, len(rule.report) - _MAX_REPORT_ROWS)
+        _print_rows(rule.report)
+    _print_rows(rule.groups)
+
+
+def _print_rows(found: list[dict[str, str | float]]) -> None:
+    columns = list(dict.fromkeys(name for row in found for name in row))
+    rows = [[str(row.get(name, "")) for name in columns] for row in found[:_MAX_REPORT_ROWS]]
+    section([name.upper() for name in columns], rows, len(found) - _MAX_REPORT_ROWS)
 
 
 def _list_exceptions(report: Status) -> None:

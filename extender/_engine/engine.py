@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from extender._cache.cluster import ClusterCache, NodeEvent
 from extender._cache.placements import Reservation
+from extender._engine import picking
 from extender._engine.arrays.memo import Values
 from extender._engine.arrays.offer import Offer
 from extender._engine.arrays.slots import NodeSet, NodeSlots
@@ -156,6 +157,10 @@ class Engine:
                     result.shortlist = offer.shortlist(
                         size, scores, domains, tried, pod.nominated_node
                     )
+            for rule in self.rules:  # last, so that a written shortlist has all nodes before it
+                if picking.picks_node(rule, pod):
+                    offer, picked = picking.pick(pod, rule, offer, tried, self.cache.nodes)
+                    result.shortlist = picked or result.shortlist
             result.feasible = offer.names if result.shortlist else result.passed
             return result
 
@@ -195,7 +200,7 @@ class Engine:
                 for node, code in zip(nodes, rule.refusals(pod, slots).tolist(), strict=True):
                     if (kept := rule.by_code[int(code)]) != (fresh := rule.refusal(pod, node)):
                         return rule, "filter", node.name, kept and str(kept), fresh and str(fresh)
-                if rule.scores_nodes or rule.spec.entry.shortlist:
+                if rule.scores_nodes or rule.spec.entry.shortlist or picking.picks_node(rule, pod):
                     for node, score in zip(nodes, rule.scores(pod, slots).tolist(), strict=True):
                         if abs(score - (now := rule.score(pod, node))) > 1e-6:
                             return rule, "score", node.name, score, now
@@ -402,12 +407,15 @@ class Engine:
         total = np.zeros(len(slots))
         with self.as_candidate(pod):
             for rule in rules:
-                total += rule.weight * np.rint(rule.scores(pod, slots))
+                scores = np.rint(rule.scores(pod, slots))
+                if picking.scores_only_picks(rule):
+                    scores = picking.yielding(scores)
+                total += rule.weight * scores
         total[slots == 0] = 0
         return _tenths(total.astype(np.int32), rules)
 
     def _scoring(self, pod: Pod) -> list[Rule]:
-        return [rule for rule in self.rules if rule.scores_nodes and rule.applies_to(pod)]
+        return [rule for rule in self.rules if picking.scores(rule, pod)]
 
     def _rule(self, spec: RuleSpec, current: Rule | None) -> Rule:
         if current and current.spec == spec:

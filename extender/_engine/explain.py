@@ -1,11 +1,13 @@
 """Each rule's verdict, figures and score for one pod on every node, computed afresh."""
 
 from extender._cache.placements import Hold
+from extender._engine import picking
 from extender._engine.engine import Engine
 from extender._engine.rule import Rule
 from extender._model import reports
 from extender._model.node import Node
 from extender._model.pod import Pod
+from extender._model.reasons import Refusal
 
 
 def explain(engine: Engine, pod: Pod) -> reports.Explanation:
@@ -50,7 +52,8 @@ def _note(rule: Rule, pod: Pod) -> str | None:
 
 def _on_node(engine: Engine, rules: list[Rule], pod: Pod, node: Node) -> reports.NodeVerdicts:
     with engine.as_candidate(pod, node.name):
-        refusal, enforced = engine.check(pod, node.name), engine.rules_for(pod)
+        refusal = engine.check(pod, node.name) or _lacks_devices(rules, pod, node)
+        enforced = engine.rules_for(pod)
         return reports.NodeVerdicts(
             node=node.name,
             feasible=refusal is None,
@@ -61,8 +64,21 @@ def _on_node(engine: Engine, rules: list[Rule], pod: Pod, node: Node) -> reports
         )
 
 
+def _lacks_devices(rules: list[Rule], pod: Pod, node: Node) -> Refusal | None:
+    """kube-scheduler never offers such a node, so to list it as accepted would mislead."""
+    wanted = sorted(name for name in pod.requests if "/" in name)
+    if node.name == pod.node_name or any(node.allocatable[name] for name in wanted):
+        return None
+    for rule in rules:
+        if rule.allocates and not rule.host.governs(node) and rule.host.needs_allocation(pod):
+            for name in wanted:
+                if name not in rule.host.plugin.unadvertised_resources:
+                    return Refusal(f"the node has no {name}")
+    return None
+
+
 def _verdict(rule: Rule, pod: Pod, node: Node, enforced: bool) -> reports.Verdict:
-    score = round(rule.score(pod, node)) if rule.scores_nodes else None
+    score = round(rule.score(pod, node)) if picking.scores(rule, pod) else None
     verdict = reports.Verdict(rule.name, "pass", None, rule.host.figures(pod, node), score)
     if objection := rule.objection(pod, node):
         verdict.reason = objection.text

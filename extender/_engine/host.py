@@ -111,6 +111,13 @@ class PluginHost(Listener):
             self.report("score", error, pod, node)
             return 0
 
+    def picks_node(self, pod: Pod) -> bool:
+        try:
+            return bool(self.plugin.picks_node(pod))
+        except BaseException as error:
+            self.report("picks_node", error, pod)
+            return False
+
     def figures(self, pod: Pod, node: Node) -> str | None:
         if damage := self._damage(node):
             return damage
@@ -204,6 +211,21 @@ class PluginHost(Listener):
 
     def rows(self) -> list[dict[str, str | float]]:
         return self._listed("report", _plain_row)
+
+    def group_rows(self) -> list[dict[str, str | float]]:
+        return self._listed("report_groups", _plain_row)
+
+    def usage(self) -> Iterator[tuple[str, str, float, float]]:
+        """Node, resource, use and capacity."""
+        nodes = self._cache.nodes.values() if overrides(type(self.plugin), "usage") else ()
+        for node in (each for each in nodes if self.governs(each) and not self._damage(each)):
+            try:
+                items = self.plugin.usage(node).items()
+                found = [(node.name, str(k), float(used), float(of)) for k, (used, of) in items]
+            except BaseException as error:
+                self.report("usage", error, node=node)
+            else:
+                yield from found
 
     def gauges(self) -> list[Gauge]:
         return self._listed("gauges", _plain_gauge)
@@ -373,4 +395,4 @@ def _plain_gauge(gauge: Gauge) -> Gauge:
     labels = {str(key): str(value) for key, value in gauge.labels.items()}
     if not all(name.isascii() and name.isidentifier() for name in (gauge.name, *labels)):
         raise ValueError(f"{gauge.name!r} and its labels must be named with letters, digits and _")
-    return Gauge(gauge.name, str(gauge.meaning), float(gauge.value), labels)
+    return Gauge(gauge.name, str(gauge.meaning), float(gauge.value), labels, bool(gauge.foreign))

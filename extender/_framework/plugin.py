@@ -21,6 +21,8 @@ class Gauge(NamedTuple):
     meaning: str
     value: float
     labels: Mapping[str, str] = {}
+    foreign: bool = False
+    """It stands in for another program's metric: it gets no prefix, and no standby exports it."""
 
 
 class Objects:
@@ -89,6 +91,15 @@ class Plugin(Generic[A]):
     def score(self, pod: Pod, node: Node) -> float:
         """From 0 to 100, higher being better."""
         return 100
+
+    def picks_node(self, pod: Pod) -> bool:
+        """Whether the pod goes to the best-scored node, though the rule has no `shortlist`.
+
+        The pod's soft preferences still count, and nodes that score 100 are left to kube-scheduler.
+        A plugin that overrides this scores no other pod, unless its rule has a `weight` or a
+        `shortlist`.
+        """
+        return False
 
     def figures(self, pod: Pod, node: Node) -> str | None:
         """The numbers behind the verdict, for logs, Events and `extender explain`."""
@@ -192,6 +203,14 @@ class Plugin(Generic[A]):
     def report(self) -> Iterable[Mapping[str, str | float]]:
         """The rows of a table for `extender status`."""
         return ()
+
+    def report_groups(self) -> Iterable[Mapping[str, str | float]]:
+        """The rows of a second table, about groups of pods."""
+        return ()
+
+    def usage(self, node: Node) -> Mapping[str, tuple[float, float]]:
+        """The use and the capacity of each resource for which the node's own counts mislead."""
+        return {}
 
     def gauges(self) -> Iterable[Gauge]:
         """Samples for /metrics."""

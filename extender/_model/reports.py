@@ -66,6 +66,8 @@ class RuleStatus(Rule):
     silenced: bool
     report: list[dict[str, str | float]]
     audit: Audit | None
+    groups: list[dict[str, str | float]]
+    usage: list[tuple[str, str, float, float]]  # node, resource, use and capacity
 
 
 class Check(Report):
@@ -90,9 +92,9 @@ class Binder(Report):
 
 
 class Resource(Report):
-    allocatable: int
-    requests: int
-    limits: int
+    allocatable: int | float
+    requests: int | float
+    limits: int | float
 
 
 class DrainingNode(Report):

@@ -72,11 +72,16 @@ class Gauges(Collector):
 
     def _of_plugins(self) -> Iterable[GaugeMetricFamily]:
         families: dict[str, GaugeMetricFamily] = {}
+        # Another program's dashboard adds its gauges up, and would count each replica's.
+        stands_by = self._extender.permit.held_by_peer()
         for rule in self._extender.engine.rules:
             for gauge in rule.host.gauges():
-                name = f"extender_plugin_{gauge.name}"
-                family = families.setdefault(name, GaugeMetricFamily(name, gauge.meaning))
-                family.add_sample(name, {**gauge.labels, "rule": rule.name}, gauge.value)
+                if gauge.foreign and stands_by:
+                    continue
+                name = gauge.name if gauge.foreign else f"extender_plugin_{gauge.name}"
+                if name not in families:
+                    families[name] = GaugeMetricFamily(name, gauge.meaning)
+                families[name].add_sample(name, {**gauge.labels, "rule": rule.name}, gauge.value)
         return families.values()
 
 

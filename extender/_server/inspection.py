@@ -1,8 +1,12 @@
 """The routes for probes, Prometheus and people. None waits for the gate."""
 
+import asyncio
+from collections.abc import Iterable
+
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from extender._app import Extender
 from extender._kube.errors import ApiError
@@ -13,6 +17,14 @@ from extender._server.routes import failure, reply
 from extender._server.status import status
 
 _TAKEOVER_SECONDS = 90  # longer than a Lease, a slow webhook and a full list take together
+
+
+class _Snapshot(Collector):
+    def __init__(self, collector: Collector) -> None:
+        self._families = list(collector.collect())
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
 
 
 class InspectionRoutes:
@@ -70,7 +82,9 @@ class InspectionRoutes:
 
     async def metrics(self, request: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
-        return web.Response(body=generate_latest(REGISTRY), headers=headers)
+        # With gauges for thousands of cards, writing the text would hold up the verbs.
+        body = await asyncio.to_thread(generate_latest, _Snapshot(REGISTRY))
+        return web.Response(body=body, headers=headers)
 
     async def status(self, request: web.Request) -> web.Response:
         with_placements = request.query.get("pods") == "true"

@@ -1,11 +1,13 @@
 """The body of /status."""
 
 import heapq
+from collections.abc import Iterator, Mapping
 
 from extender._app import Extender
 from extender._cache.totals import Totals
 from extender._engine.explain import describe_hold, rejected_nodes
 from extender._model import reports
+from extender._model.node import Node
 from extender._scheduling.feed_runner import feeds_of
 from extender._scheduling.gate import Check
 
@@ -40,6 +42,8 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
                 bool(rule.silence),
                 rule.host.rows(),
                 extender.audit.report(rule),
+                rule.host.group_rows(),
+                list(rule.host.usage()),
             )
             for rule in engine.rules
         ],
@@ -77,12 +81,28 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         placeholders=[reports.Placeholder(each.key, age(each.created)) for each in placeholders],
         missing_rights=[reports.Right(*each) for each in extender.client.missing_rights],
     )
+    report.resources |= _as_plugins_count(report.rules, cache.nodes)
     if with_placements:
         report.placements = {
             name: [pod.uid for pod in node.pods if pod.uid in cache.placed]
             for name, node in cache.nodes.items()
         }
     return report
+
+
+def _as_plugins_count(
+    rules: list[reports.RuleStatus], nodes: Mapping[str, Node]
+) -> Iterator[tuple[str, reports.Resource]]:
+    """The totals of resources that a plugin counts in its own way on some nodes, as GPUs."""
+    usage = {(node, name): amounts for rule in rules for node, name, *amounts in rule.usage}
+    for name in {name for _, name in usage}:
+        counted = [
+            usage.get((node.name, name), (node.requests[name], node.allocatable[name]))
+            for node in nodes.values()
+            if not node.draining
+        ]
+        used = round(sum(amounts[0] for amounts in counted), 2)
+        yield name, reports.Resource(sum(amounts[1] for amounts in counted), used, used)
 
 
 def _check(check: Check) -> reports.Check:

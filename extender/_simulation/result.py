@@ -43,8 +43,8 @@ class Outcome(_Json):
 class Use(_Json):
     nodes: int = 0
     pods: int = 0
-    requests: dict[str, int] = {}
-    allocatable: dict[str, int] = {}
+    requests: dict[str, int | float] = {}
+    allocatable: dict[str, int | float] = {}
 
 
 class State(_Json):
@@ -68,19 +68,31 @@ class Result(_Json):
 
 def state_of(cluster: Cluster, status: dict[str, Any], without: Collection[str] = ()) -> State:
     zone_of: dict[str, str] = {}
-    allocatable: dict[str, Counter[str]] = defaultdict(Counter)
+    allocatable: dict[str, dict[str, float]] = {}  # by node
     requests: dict[str, Counter[str]] = defaultdict(Counter)
     for manifest in (each for name, each in cluster[kinds.NODE].items() if name not in without):
         node = decode_node(msgspec.json.encode(manifest))
         zone_of[node.name] = node.labels.get(ZONE, "")
-        allocatable[zone_of[node.name]].update(node.allocatable)
+        allocatable[node.name] = dict(node.allocatable)
     pods: Counter[str] = Counter()
     for manifest in cluster[kinds.POD].values():
-        if (zone := zone_of.get(manifest["spec"].get("nodeName", ""))) is not None:
-            requests[zone].update(decode_pod(msgspec.json.encode(manifest)).requests)
+        if (zone := zone_of.get(name := manifest["spec"].get("nodeName", ""))) is not None:
+            requests[name].update(decode_pod(msgspec.json.encode(manifest)).requests)
             pods[zone] += 1
+    used: dict[str, dict[str, float]] = {name: dict(requests[name]) for name in zone_of}
+    for name, resource, *amounts in (each for rule in status["rules"] for each in rule["usage"]):
+        if name in zone_of:  # a plugin counts it in its own way, as GPUs in cards and not in slots
+            used[name][resource], allocatable[name][resource] = amounts
+
+    def total(by_node: dict[str, dict[str, float]], zone: str) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(int)
+        for name in (name for name in by_node if zone_of[name] == zone):
+            for resource, amount in by_node[name].items():
+                sums[resource] += amount
+        return {resource: round(amount, 2) for resource, amount in sums.items() if amount > 0}
+
     zones = {
-        zone: Use(nodes, pods[zone], dict(+requests[zone]), dict(+allocatable[zone]))
+        zone: Use(nodes, pods[zone], total(used, zone), total(allocatable, zone))
         for zone, nodes in sorted(Counter(zone_of.values()).items())
     }
     return State(zones, {r["name"]: r["report"] for r in status["rules"] if r.get("report")})

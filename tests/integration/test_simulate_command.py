@@ -282,6 +282,8 @@ def test_shared_gpus_are_filled_through_the_node_lock(ask):
     share = pod("share", limits={"nvidia.com/gpu": 1, "nvidia.com/gpumem": 5000})
     answer = ask([{"name": "gpu", "plugin": "GPUShare", "shortlist": 1}], cluster, fill=share)
     assert (answer["placed"], answer["pending"], causes(answer, "share")) == (6, 0, {"gpu"})
+    [zone] = answer["after"]["zones"].values()
+    assert (zone["requests"]["nvidia.com/gpu"], zone["allocatable"]["nvidia.com/gpu"]) == (1.88, 2)
     used = [[row["MiB"] for row in answer[when]["reports"]["gpu"]] for when in ("before", "after")]
     assert used == [["0/16000"] * 2, ["15000/16000"] * 2]
 

@@ -1,10 +1,11 @@
 """Which node GPUShare ranks first."""
 
+import json
 from collections import Counter
 
 import pytest
 
-from extender.sandbox._device_plugin import gpu_node
+from extender.sandbox._device_plugin import card, gpu_node
 from extender.testing import Cluster
 from tests.support.gpus import gpu_pod
 
@@ -57,3 +58,20 @@ def test_awkward_gap_does_not_open_an_empty_node_whatever_the_nodes_size(size):
         cluster.bind(gpu_pod(f"whole-{index}"), "used")
     cluster.bind(gpu_pod("first", percent=45), "used")
     assert cluster.schedule(gpu_pod("second", percent=45)) == "used"
+
+
+@pytest.mark.parametrize(
+    ("policy", "cards", "chosen"),
+    [("topology-aware", 2, "fast"), ("topology-aware", 1, "slow"), ("binpack", 2, "slow")],
+)
+def test_links_sway_the_node_only_for_a_pod_that_asks_and_has_several_cards(policy, cards, chosen):
+    cluster = Cluster.from_policy([RULE])
+    for name, link in ("fast", 20), ("slow", 10):
+        uuids = [f"{name}-{at}" for at in range(4)]
+        scores = [{"uuid": each, "score": dict.fromkeys(uuids, link)} for each in uuids]
+        notes = {"hami.io/node-nvidia-score": json.dumps(scores)}
+        cluster.apply(gpu_node(name, [*map(card, uuids)], annotations=notes))
+    cluster.bind(gpu_pod("first"), "slow")
+    candidate = gpu_pod("p", cards)
+    candidate["metadata"]["annotations"] = {"hami.io/gpu-scheduler-policy": policy}
+    assert cluster.schedule(candidate) == chosen

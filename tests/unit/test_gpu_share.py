@@ -39,7 +39,8 @@ def use(cluster):
 
 
 def gauges(cluster):
-    return {(each.name, *each.labels.values()): each.value for each in cluster.plugin.gauges()}
+    totals = [each for each in cluster.plugin.gauges() if each.labels.keys() <= {"model"}]
+    return {(each.name, *each.labels.values()): each.value for each in totals}
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_malformed_register_costs_that_nodes_gpus_and_is_named(register, caplog)
         ({"mem": 1, "cores": 250}, "A,NVIDIA,1,100:;"),
         ({"gpu": 2, "mem": 8000}, "A,NVIDIA,8000,0:B,NVIDIA,8000,0:;"),
         ({"gpu": 3, "mem": 1}, "too few GPUs"),
-        ({"mem": "3Gi"}, "the GPUs are smaller than the request"),
+        ({"mem": 16001}, "the GPUs are smaller than the request"),
         ({"percent": 101}, "the GPUs are smaller than the request"),
         ({"gpu": 0, "mem": 99999}, None),
     ],
@@ -244,7 +245,7 @@ def test_sidecar_adds_to_the_app_and_to_later_init_containers():  # HAMi's #2563
         (";B,NVIDIA,3000,0:;", {"A": (0, 0, 0), "B": (1, 3000, 0)}),
         (",,0,0:;B,NVIDIA,3000,0:;", {"A": (0, 0, 0), "B": (1, 3000, 0)}),
         (";B,NVIDIA,0,0:;", {"A": (0, 0, 0), "B": (1, 16000, 0)}),
-        (";Gone,NVIDIA,3000,0:;", {"A": (0, 0, 0), "B": (0, 0, 0)}),
+        (";Gone,NVIDIA,3000,0:;", {"A": (0, 0, 0), "B": (0, 0, 0), "Gone": (0, 0, 0)}),
     ],
     ids=["2.9", "2.10.0", "2.8", "2.5", "no limit", "a card that has left"],
 )

@@ -1,26 +1,25 @@
-"""What operators see of the ledgers: in `extender explain`, `extender status` and the metrics."""
+"""What operators see of the ledgers in `extender explain` and `extender status`."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from extender import Gauge
-from extender._plugins.gpu_share.cards import Card, Obstacle, free_portion, obstacle
-from extender._plugins.gpu_share.fragmentation import Mix, unusable
+from extender._plugins.gpu_share.cards import Card, Obstacle, obstacle
 from extender._plugins.gpu_share.ledger import Ledger
+from extender._plugins.gpu_share.quotas import CORES, MEMORY, Quotas
 from extender._plugins.gpu_share.request import Ask, Request, Uuids
 
-_MEANINGS = {
-    "gpu_cards": "Cards that the nodes have registered.",
-    "gpu_allocated_cards": "Capacity that pods hold: of each card, its memory or its cores.",
-    "gpu_fragmented_cards": "Free capacity that a pod drawn from the present mix could not use.",
-    "gpu_closed_cards": "Cards that take no new pod: unhealthy, cordoned, or with unknown use.",
-}
+Row = dict[str, str | float]
+
+_GONE: Row = {"model": "?", "slots": "0/0", "MiB": "0/0", "cores": "0/0"}
+_UNKNOWN: Row = dict.fromkeys(("model", "slots", "MiB", "cores"), "?")
+_MAX_HOLDERS = 3
 
 
 def figures(request: Request, uuids: Uuids | None, ledger: Ledger) -> str | None:
     """Each card's state, for the container that has the fewest cards to spare."""
     if ledger.problems:
         return _problem(ledger)
+    if not ledger.devices:
+        return None
     cards = ledger.cards_for(uuids).each
     consumer = min(
         request.consumers,
@@ -47,36 +46,50 @@ def _state(card: Card, ask: Ask) -> str:
     return f"{memory}, {cores}"
 
 
-def rows(ledgers: Mapping[str, Ledger]) -> Iterator[dict[str, str | float]]:
-    for name, ledger in sorted(ledgers.items()):
-        problem = _problem(ledger)
-        if problem and not ledger.devices:
-            unknown = dict.fromkeys(("gpu", "model", "slots", "MiB", "cores"), "?")
-            yield {"node": name, **unknown, "state": problem}
-        for device, card in zip(ledger.devices, ledger.cards.each, strict=True):
-            slots, memory, cores = map("{}/{}".format, card.used, card.capacity)
-            use = {"model": card.model, "slots": slots, "MiB": memory, "cores": cores}
-            yield {"node": name, "gpu": device.id, **use, "state": problem or card.closed or "open"}
+def rows(ledgers: Mapping[str, Ledger], vanished: Mapping[tuple[str, str], list[str]]) -> list[Row]:
+    """One for each card. `status` shows only the first rows, so those in trouble come first."""
+    lost: list[Row] = [
+        {"node": node, "gpu": uuid, **_GONE, "state": f"vanished, held by {_some(pods)}"}
+        for (node, uuid), pods in vanished.items()
+    ]
+    listed = [row for name in sorted(ledgers) for row in _rows_of(name, ledgers[name])]
+    rank = {"unhealthy": 0, "cordoned": 2, "in MIG mode": 2, "open": 2}
+    return lost + sorted(listed, key=lambda row: rank.get(str(row["state"]), 1))
 
 
-def gauges(ledgers: Collection[Ledger], mix: Mix) -> Iterator[Gauge]:
-    totals: dict[str, Counter[str]] = {}
-    for ledger in ledgers:
-        short_of_cpu = mix.short_of_cpu(
-            ledger.node.allocatable["cpu"] - ledger.node.requests["cpu"]
-        )
-        for card in ledger.cards.each:
-            allocated, closed = card.portion(card.used), bool(card.closed or ledger.problems)
-            usable = (free_portion(card) - unusable(mix, card)) * (1 - short_of_cpu)
-            values = 1, allocated, 0 if closed else 1 - allocated - usable, closed
-            totals.setdefault(card.model, Counter()).update(
-                dict(zip(_MEANINGS, values, strict=True))
-            )
-    for model, total in totals.items():
-        for name, meaning in _MEANINGS.items():
-            yield Gauge(name, meaning, round(total[name], 3), {"model": model})
-    malformed = sum(bool(ledger.problems) for ledger in ledgers)
-    yield Gauge("gpu_malformed_nodes", "Nodes whose GPUs a bad annotation has closed.", malformed)
+def _rows_of(name: str, ledger: Ledger) -> Iterator[Row]:
+    problem = _problem(ledger)
+    if problem and not ledger.devices:
+        yield {"node": name, "gpu": "?", **_UNKNOWN, "state": problem}
+    for device, card in zip(ledger.devices, ledger.cards.each, strict=True):
+        slots, memory, cores = map("{}/{}".format, card.used, card.capacity)
+        use = {"model": card.model, "slots": slots, "MiB": memory, "cores": cores}
+        state = (problem if device.health else None) or card.closed or "open"
+        yield {"node": name, "gpu": device.id, **use, "state": state}
+
+
+def _some(pods: list[str]) -> str:
+    more = len(pods) - _MAX_HOLDERS
+    return ", ".join(pods[:_MAX_HOLDERS]) + (f" and {more} more" if more > 0 else "")
+
+
+def namespace_rows(quotas: Quotas) -> list[Row]:
+    """One for each quota, and one for what each namespace holds in all."""
+    found: dict[tuple[str, str], dict[str, str]] = {
+        (namespace, ""): {MEMORY: str(used.memory), CORES: str(used.cores)}
+        for namespace, used in quotas.used_by_namespace()
+    }
+    for use in quotas.all_uses():
+        found.setdefault((use.namespace, use.quota), {})[use.resource] = f"{use.used}/{use.hard}"
+    return [
+        {
+            "namespace": namespace,
+            "quota": quota or "<all pods>",
+            "MiB": cells.get(MEMORY, "-"),
+            "cores": cells.get(CORES, "-"),
+        }
+        for (namespace, quota), cells in sorted(found.items())
+    ]
 
 
 def _problem(ledger: Ledger) -> str | None:

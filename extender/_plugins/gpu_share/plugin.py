@@ -7,14 +7,15 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from extender import Gauge, Node, Plugin, Pod, WatchFeed
-from extender._plugins.gpu_share import cost, display, hami
+from extender._plugins.gpu_share import cost, display, hami, metrics
 from extender._plugins.gpu_share.cards import Cards
 from extender._plugins.gpu_share.fit import Preference, emptiest, fit, fullest, refusal
 from extender._plugins.gpu_share.fragmentation import Census, Kind, kind_of
+from extender._plugins.gpu_share.health import Health
 from extender._plugins.gpu_share.ledger import Ledger, as_registered
 from extender._plugins.gpu_share.lock import STUCK, NodeLocks
 from extender._plugins.gpu_share.quotas import Quotas, ResourceQuota, Standing, standing_of
-from extender._plugins.gpu_share.ranking import Strategy, by_use, merit, strategy_for
+from extender._plugins.gpu_share.ranking import Strategy, by_links, by_use, merit, strategy_for
 from extender._plugins.gpu_share.rejections import REJECTED, FailedPod, Rejections
 from extender._plugins.gpu_share.request import (
     Request,
@@ -26,7 +27,7 @@ from extender._plugins.gpu_share.request import (
 from extender._plugins.gpu_share.resources import Resources
 
 _NO_CARDS = "no GPUs are registered"
-_NEUTRAL = 50
+_NOT_OURS = 100  # the score that leaves a node to kube-scheduler
 _MAX_LABEL = 63
 
 _log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class GPUShare(Plugin[GPUShareArgs]):
             on_change=self._rejections.on_change,
         )
         self._ledgers: dict[str, Ledger] = {}
-        self._census = Census()
+        self._census, self._health = Census(), Health(self.warn)
         self._kinds: dict[str, Kind] = {}  # by UID
         self._locks = NodeLocks(self)
         self._logged: LRUCache[tuple[str, str], bool] = LRUCache(1024)
@@ -123,7 +124,7 @@ class GPUShare(Plugin[GPUShareArgs]):
             return 0
         ledger = self._ledgers[node.name]
         if request and not ledger.devices:
-            return _NEUTRAL if self._has_whole_cards(node) else 0
+            return _NOT_OURS if self._has_whole_cards(node) else 0
         cards = ledger.cards_for(uuids) if uuids else ledger.cards
         if request and strategy != "fragmentation":
             score = by_use(strategy, request, cards, self._preference())
@@ -131,7 +132,12 @@ class GPUShare(Plugin[GPUShareArgs]):
             cpu = node.allocatable["cpu"] - node.requests["cpu"]
             memory = node.allocatable["memory"] - node.requests["memory"]
             score = merit(self._census.mix(), request, cards, ledger.tenants, cpu, memory, asked)
+        if request and request.linked:
+            score = by_links(score, request, cards, self._preference())
         return score / 100 if request and self._rejections.is_avoided(node.name) else score
+
+    def picks_node(self, pod: Pod) -> bool:
+        return self.needs_allocation(pod)
 
     def figures(self, pod: Pod, node: Node) -> str | None:
         demand, ledger = self._demand(pod), self._ledgers[node.name]
@@ -198,6 +204,7 @@ class GPUShare(Plugin[GPUShareArgs]):
     def node_added(self, node: Node) -> None:
         ledger = self._ledgers[node.name] = Ledger(node)
         self._census.count_node(len(ledger.devices), 1)
+        self._health.node_added(ledger)
         self._log_problem(node, "")
 
     def node_removed(self, node: Node) -> None:
@@ -205,7 +212,9 @@ class GPUShare(Plugin[GPUShareArgs]):
 
     def pod_added(self, pod: Pod, node: Node) -> None:
         ledger = self._ledgers[node.name]
-        if (request := self._charge(pod, node)) and ledger.devices:
+        if request := self._charge(pod, node):
+            self._health.pod_added(pod, request, ledger)
+        if request and ledger.devices:
             ledger.add(pod, request)
             self._log_problem(node, pod.uid)
             kind = self._kinds[pod.uid] = kind_of(pod, request, ledger.any_card)
@@ -213,6 +222,7 @@ class GPUShare(Plugin[GPUShareArgs]):
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
         self._quotas.remove(pod)
+        self._health.pod_removed(pod)
         if kind := self._kinds.pop(pod.uid, None):
             self._ledgers[node.name].remove(pod)
             self._census.count(kind, -1)
@@ -224,10 +234,24 @@ class GPUShare(Plugin[GPUShareArgs]):
         self._quotas.remove(pod)
 
     def report(self) -> Iterable[Mapping[str, str | float]]:
-        return display.rows(self._ledgers)
+        return display.rows(self._ledgers, self._health.vanished())
+
+    def report_groups(self) -> Iterable[Mapping[str, str | float]]:
+        return display.namespace_rows(self._quotas)
+
+    def usage(self, node: Node) -> Mapping[str, tuple[float, float]]:
+        """In cards, where Kubernetes counts slots."""
+        if not (cards := self._ledgers[node.name].cards.each):
+            return {}
+        used = sum(card.portion(card.used) for card in cards)
+        return {self.args.resource_count_name: (used, len(cards))}
 
     def gauges(self) -> Iterable[Gauge]:
-        return display.gauges(self._ledgers.values(), self._census.mix())
+        ledgers = self._ledgers.values()
+        yield from metrics.by_model(ledgers, self._census.mix())
+        yield from metrics.faults(ledgers, self._health.vanished())
+        yield from metrics.by_namespace(self._quotas)
+        yield from metrics.by_card(ledgers)
 
     def _demand(self, pod: Pod) -> _Demand:
         if pod is not self._candidate:

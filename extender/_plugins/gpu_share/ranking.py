@@ -6,12 +6,14 @@ default also charges a pod for keeping its node from becoming empty.
 """
 
 from functools import lru_cache
+from math import comb
 from typing import Literal
 
 from extender import Pod
 from extender._plugins.gpu_share.cards import Cards, free_portion
 from extender._plugins.gpu_share.fit import Preference, fit
 from extender._plugins.gpu_share.fragmentation import Mix, fragment, room_after
+from extender._plugins.gpu_share.links import strength
 from extender._plugins.gpu_share.request import Request
 
 Strategy = Literal["fragmentation", "binpack", "spread"]
@@ -21,6 +23,7 @@ _POLICIES: dict[str, Strategy] = {"binpack": "binpack", "spread": "spread"}
 # What opening an empty node of the usual size costs, in fragmented cards. Much more would fill a
 # cluster less well, and much less would let small pods open a node to avoid an awkward gap.
 _RENT = 0.4
+_NVLINK = 100  # HAMi's score for one such link
 _TIE = 1e-5  # among equals the fuller node wins
 
 
@@ -63,7 +66,16 @@ def by_use(strategy: Strategy, request: Request, cards: Cards, preference: Prefe
         return 0
     after = sum(map(free_portion, found.cards)) / len(cards.each)
     if strategy == "binpack":
-        return 1 + 99 * (1 - after)
+        return 1 + 98 * (1 - after)
     # By the use before, or a large node would take several replicas while a small one is empty.
     before = sum(map(free_portion, cards.each)) / len(cards.each)
-    return 1 + 99 * (before - _TIE * (before - after))
+    return 1 + 98 * (before - _TIE * (before - after))
+
+
+def by_links(score: float, request: Request, cards: Cards, preference: Preference) -> float:
+    """For a pod that asks for well linked cards. The score so far only breaks the ties."""
+    pairs = sum(comb(each.cards, 2) for each in request.consumers)
+    if not pairs or (found := fit(request, cards, preference)) is None:
+        return score
+    link = max(0, sum(strength(cards.links, each) for each in found.chosen.values())) / pairs
+    return 99 * link / (link + _NVLINK) + score / 1000

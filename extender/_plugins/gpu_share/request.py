@@ -14,6 +14,7 @@ ALL_CORES = 100
 
 _MAX_MODELS_LENGTH = 1024
 _MAX_CONSUMERS = 64
+_BYTES_FROM = 2**20  # no card has as many MiB, and "1Mi" is as much
 _ORDERS = ("binpack", "spread", "numa")
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 
@@ -93,6 +94,8 @@ def read_request(pod: Pod, resources: Resources) -> Request | None:
         amounts = {**container.requests, **container.limits}
         if amounts.get(count, 0) > 0:
             ask = _ask(amounts, resources, models, idle="mutex" in policy)
+            if amounts.get(name := resources.resource_memory_name, 0) >= _BYTES_FROM:
+                flaw = f"{name} counts MiB, so it takes a plain number such as 3000, and not 3Gi"
             consumers.append(
                 Consumer(at, amounts[count], ask, at < inits and not container.sidecar)
             )
