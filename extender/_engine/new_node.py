@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from extender._engine.engine import Engine
-from extender._model.affinity import HOSTNAME
+from extender._model.filters import HOSTNAME
 from extender._model.frozen import FrozenMap
 from extender._model.node import Node
 from extender._model.pod import Pod

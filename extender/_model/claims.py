@@ -1,5 +1,6 @@
 """Volume and device claims, as far as they show where a pod can go, or is about to."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -48,6 +49,18 @@ class DeviceClaim(_Object, frozen=True):
     reserved_for: tuple[str, ...]  # UIDs
 
 
+class CsiNode(_Object, frozen=True):
+    attach_limit: float  # the lowest of its drivers'
+
+
+class _Count(Wire):
+    count: int | None = None
+
+
+class _Driver(Wire):
+    allocatable: _Count | None = None
+
+
 class _Reference(Wire):
     namespace: str = ""
     name: str = ""
@@ -63,6 +76,7 @@ class _Spec(Wire):
     local: Wire | None = None
     nfs: Wire | None = None
     host_path: Wire | None = None
+    drivers: list[_Driver] | None = None
 
 
 class _Allocation(Wire):
@@ -77,7 +91,7 @@ class _Status(Wire):
 
 
 class _Manifest(Wire):
-    """The fields of all three kinds, no two of which clash."""
+    """The fields of all four kinds, no two of which clash."""
 
     metadata: ObjectMeta
     spec: _Spec = msgspec.field(default_factory=_Spec)
@@ -137,6 +151,12 @@ def decode_device_claim(data: bytes | msgspec.Raw) -> DeviceClaim:
         terms=terms_of(allocation.node_selector if allocation else None),
         reserved_for=tuple(each.uid for each in claim.status.reserved_for or ()),
     )
+
+
+def decode_csi_node(data: bytes | msgspec.Raw) -> CsiNode:
+    node = _decode(data)
+    counts = (each.allocatable.count for each in node.spec.drivers or () if each.allocatable)
+    return CsiNode(*node.identity, min((n for n in counts if n is not None), default=math.inf))
 
 
 def bound_terms(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from extender._manifests import Manifest
-from extender._model.affinity import REQUIRED, suits
+from extender._model.filters import REQUIRED, suits
 from extender._model.node import decode_node
 from extender._model.pod import decode_candidate
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from extender._model.affinity import HOSTNAME, REQUIRED
+from extender._model.filters import HOSTNAME, REQUIRED
 from extender.sandbox import node, pod, wait_until
 from tests.support.commands import output_of, words
 from tests.support.replicas import TAKE_LEASE

@@ -210,8 +210,8 @@ def populate(api, dice):
     for name, team in ("neighbour", "red"), ("stranger", "blue"):
         api.create({"kind": "Namespace", "metadata": {"name": name, "labels": {"team": team}}})
     api.create_all([dice.node(name) for name in NODES])
-    limits = {name: dice.choice([1, 8, 8]) for name in NODES}
-    for name, count in limits.items():
+    for name in NODES:
+        count = dice.choice([1, 8, 8])
         driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": count}}
         api.create({"kind": "CSINode", "metadata": {"name": name}, "spec": {"drivers": [driver]}})
     api.create_all([each for n in range(CLAIMS) for each in dice.storage(f"c{n}")])
@@ -228,7 +228,8 @@ def populate(api, dice):
     bound = decoded(api, "PersistentVolumeClaim", claims.decode_volume_claim)
     volumes = decoded(api, "PersistentVolume", claims.decode_volume)
     world.engine.volume_terms = lambda pod: claims.bound_terms(pod, bound, volumes)
-    world.engine.attach_limit = limits.get
+    drivers = decoded(api, "CSINode", claims.decode_csi_node)
+    world.engine.attach_limit = lambda name: drivers[name].attach_limit
     return world
 
 

@@ -19,8 +19,9 @@ EXTENDER_RULES = [
 ROOM_RULES = [
     *EXTENDER_RULES,
     {
-        "apiGroups": ["", "policy", "resource.k8s.io"],
+        "apiGroups": ["", "policy", "resource.k8s.io", "storage.k8s.io"],
         "resources": [
+            "csinodes",
             "persistentvolumeclaims",
             "persistentvolumes",
             "poddisruptionbudgets",

@@ -15,7 +15,7 @@ from extender._informer.informer import Informer
 from extender._informer.source import ApiSource
 from extender._kube.client import KubeClient
 from extender._kube.errors import ApiError
-from extender._kube.resource import VOLUME_CLAIMS, VOLUMES, Resource
+from extender._kube.resource import CSI_NODES, VOLUME_CLAIMS, VOLUMES, Resource
 from extender._model import claims
 from extender._model.filters import Terms, matches_terms
 from extender._model.node import Node
@@ -44,6 +44,7 @@ class ClaimWatch:
         self._client, self._max_staleness = client, max_staleness
         self._claims = self._informer(VOLUME_CLAIMS, claims.decode_volume_claim, self._on_claim)
         self._volumes = self._informer(VOLUMES, claims.decode_volume, self._on_volume)
+        self._csi_nodes = self._informer(CSI_NODES, claims.decode_csi_node, lambda old, new: None)
         self._devices: Informer[claims.DeviceClaim] | None = None
         self._claimed: dict[str, claims.Volume] = {}  # by the key of its claim
         self._volumes_wanted, self._devices_wanted = asyncio.Event(), asyncio.Event()
@@ -86,10 +87,17 @@ class ClaimWatch:
         self.want(pod)
         return claims.bound_terms(pod, self._claims.store, self._volumes.store)
 
+    def attach_limit(self, node_name: str) -> float:
+        """For the model too. Until the limits are listed, only the first volume is sure to fit."""
+        if not _has_listed(self._csi_nodes):
+            return 1
+        found: claims.CsiNode | None = self._csi_nodes.store.get(node_name)
+        return found.attach_limit if found else math.inf
+
     async def run(self) -> None:
         async def follow_volumes() -> None:
             await self._volumes_wanted.wait()
-            await asyncio.gather(self._claims.run(), self._volumes.run())
+            await asyncio.gather(self._claims.run(), self._volumes.run(), self._csi_nodes.run())
 
         async def follow_devices() -> None:
             await self._devices_wanted.wait()

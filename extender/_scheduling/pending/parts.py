@@ -26,3 +26,4 @@ class Pending:
         self.turns = Turns(engine, self.table, self.holds, self.waker)
         self.backlog = Backlog(engine, client, pods, self.tasks)
         engine.volume_terms = self.claims.bound_terms
+        engine.attach_limit = self.claims.attach_limit
