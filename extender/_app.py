@@ -101,7 +101,7 @@ class Extender:
             self._loop.run(),
             self.breaches.run(self.gate.is_open),
             self.pending.claims.run(),
-            self.room.protection.run(self._authority.is_binder),
+            self.room.protection.run(),
             self._events.run(self.client),
         ]
         if isinstance(self.permit, BinderLease):

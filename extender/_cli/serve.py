@@ -92,7 +92,7 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
 @click.option(
     "--no-scale-down-protection",
     is_flag=True,
-    help="Do not ask autoscalers to leave alone the pods of rules with scaleUp.",
+    help="Do not mark the pods that an autoscaler would strand, and take back such marks.",
 )
 @click.option("--tls-cert", type=FILE, help="The server's certificate, in PEM.")
 @click.option("--tls-key", type=FILE, help="Its key.")

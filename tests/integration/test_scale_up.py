@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from extender._model.affinity import REQUIRED
+from extender._model.filters import REQUIRED
 from extender.sandbox import node, pod, wait_until
 from tests.support.autoscaler import Autoscaler
 from tests.support.scenes import (
@@ -216,21 +216,6 @@ def test_the_karpenter_form_only_prefers_a_new_hostname(api, enforce):
     assert extender.stop() == 0
     assert not placeholders(api)
     assert KEEP not in annotations(api, "occupant")
-
-
-def test_the_rules_pods_are_protected_from_scale_down(api, enforce):
-    api.create_all([node("a"), node("b"), node("c"), broker("old", "a")])
-    api.create(broker("willing", "b", annotations={KEEP: "true"}))
-    enforce(RULE)
-
-    api.create_all([broker("new"), pod("unrelated")])
-
-    for name in "new", "unrelated":
-        wait_for_bind(api, name)
-    assert annotations(api, "new") == {KEEP: "false", "karpenter.sh/do-not-disrupt": "true"}
-    assert annotations(api, "unrelated") == {}
-    wait_until(lambda: annotations(api, "old") and len(annotations(api, "willing")) == 2)
-    assert (annotations(api, "old")[KEEP], annotations(api, "willing")[KEEP]) == ("false", "true")
 
 
 def test_without_the_right_it_says_so(sandbox, api, serve):

@@ -66,7 +66,7 @@ class Filters:
 
         `In` without values, or with host names, means that no new node would do.
         """
-        return [*self._affinity.open_domains(), *self._spread.open_domains()]
+        return [*self._affinity.open_domains(), *self.spread.open_domains()]
 
     def relies_on(self, node: Node, other: Pod) -> bool:
         """Whether the node may pass only because the other pod is where it is.
@@ -100,7 +100,7 @@ class Filters:
             yield from port_conflicts(pod, node)
         yield from self._volumes.objections(node)
         yield from self._affinity.objections(node)
-        yield from self._spread.objections(node)
+        yield from self.spread.objections(node)
         if pod.spec.scheduling_gates:
             yield _GATED
         if pod.footprint.devices:
@@ -115,7 +115,7 @@ class Filters:
         return PodAffinity(self._pod, self._cluster)
 
     @cached_property
-    def _spread(self) -> Spread:
+    def spread(self) -> Spread:
         return Spread(self._pod, self._cluster)
 
     @cached_property

@@ -43,6 +43,8 @@ def constraints_of(pod: Pod) -> list[Constraint]:
 
 
 class Spread:
+    """A still picture, which takes a look at every node to make."""
+
     def __init__(self, pod: Pod, cluster: Cluster) -> None:
         constraints = constraints_of(pod)
         keys = {each.peers.topology_key for each in constraints}

@@ -15,6 +15,7 @@ from extender._kube.errors import ApiError
 from extender._model.duration import format_duration
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, SIGNATURE, Refusal
+from extender._model.spec import PodSpec
 from extender._scheduling.audit import AuditTally
 from extender._scheduling.binding.announcements import Announcements
 from extender._scheduling.binding.lease import BindPermit
@@ -203,7 +204,7 @@ class Binder:
     async def _commit(self, pod: Pod, admitted: Admitted) -> None:
         reservation, term = admitted.reservation, self._permit.term
         if not (hosts := self._pre_bind.hosts_for(pod, reservation.pod.node_name)):
-            await self._create_binding(admitted)
+            await self._create_binding(admitted, pod.spec)
             return
         sent = False
         try:
@@ -214,7 +215,7 @@ class Binder:
                 if self._permit.not_ready_reason() or self._permit.term != term:
                     raise NotReadyError("the binder Lease")
                 sent = True
-                await self._create_binding(admitted)
+                await self._create_binding(admitted, pod.spec)
         except (PreBindError, ApiError) as error:
             raise _BindError("failed", error) from error
         finally:
@@ -236,12 +237,13 @@ class Binder:
             raise _BindError("failed", "the pod no longer exists")
         reservation.pod = replace(pod, resource_version=labelled.resource_version)
 
-    async def _create_binding(self, admitted: Admitted) -> None:
+    async def _create_binding(self, admitted: Admitted, spec: PodSpec) -> None:
         reservation, bound = admitted.reservation, False
         pod = reservation.pod
         try:
             try:
-                annotations = {**self._protection.missing_from(pod), **admitted.allocation}
+                marks = self._protection.marks_for(replace(pod, spec=spec))
+                annotations = {**marks, **admitted.allocation}
                 async with self._announcements.announce(pod, annotations):
                     await self._pods.bind(pod, annotations)
             except ApiError as error:

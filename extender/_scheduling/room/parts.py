@@ -15,6 +15,7 @@ from extender._scheduling.room.eviction_api import EvictionApi
 from extender._scheduling.room.preemption import Preemption
 from extender._scheduling.room.scale_down import ScaleDownProtection
 from extender._scheduling.room.scale_up import ScaleUp
+from extender._scheduling.room.specs import Specs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,14 @@ class Room:
             form=settings.placeholder_form,
             may_create=authority.is_binder,
         )
+        self.specs = Specs(client)
         self.protection = ScaleDownProtection(
-            engine, pods, pending.table, clock, enabled=settings.scale_down_protection
+            engine,
+            pods,
+            self.specs,
+            pending.claims,
+            clock,
+            schedulers=pending.table.schedulers,
+            may_write=authority.may_plan,  # a quiet cluster may have no binder
+            enabled=settings.scale_down_protection,
         )
