@@ -65,7 +65,7 @@ def _awaited(view: ClusterView, engine: Engine, host: str) -> list[str]:
             raise click.ClickException(f"{host}: {' '.join(informer.error.split())}")
     awaited = [check.name for check in view.checks() if check.not_ready_reason]
     for each in feeds_of(engine.rules):
-        reason, failed, _ = each.feed._status()
+        reason, failed, *_ = each.feed._status()
         if reason and not failed:
             awaited.append(each.check.name)
         elif reason and each.feed.required:

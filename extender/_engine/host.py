@@ -119,8 +119,8 @@ class PluginHost(Listener):
             return False
 
     def figures(self, pod: Pod, node: Node) -> str | None:
-        if damage := self._damage(node):
-            return damage
+        if cause := self._stale_feed() or self._damage(node):
+            return cause
         try:
             self.plugin.filter(pod, node)  # if that raises, its exception is the explanation
             figures = self.plugin.figures(pod, node)
@@ -155,6 +155,8 @@ class PluginHost(Listener):
 
     def shape(self, pod: Pod) -> Hashable | None:
         """It includes the pod's group."""
+        if self.feeds and self._stale_feed():
+            return ()  # the plugin is not asked, so all pods fare alike
         try:
             hash(shape := self.plugin.shape(pod))
             return (shape, self.group(pod)) if self._grouped and shape is not None else shape
@@ -367,6 +369,12 @@ class PluginHost(Listener):
         """Hooks run again at each update of a node, and for what never happens."""
         if not self._what_ifs and self._events.should_log((subject.uid, reason, message)):
             self._surroundings.on_event(subject, reason, f"Rule {self.name}: {message}")
+
+    def _stale_feed(self) -> str | None:
+        for name, feed in self.feeds.items():
+            if reason := feed._status().not_ready_reason:
+                return f"feed {name}: {reason}"
+        return None
 
     def _damage(self, node: Node) -> str | None:
         if self._scopes[node.name] in self._uncounted and node.name not in self.failed_nodes:

@@ -6,6 +6,8 @@ Each verdict comes twice: for one node, computed afresh, and for many, from the 
 import time
 from collections.abc import Hashable
 
+import numpy as np
+
 from extender._engine.arrays.memo import Memo, Values
 from extender._engine.arrays.slots import Indexes
 from extender._engine.host import Failed, PluginHost, Surroundings
@@ -23,7 +25,7 @@ _UNGOVERNED = 100  # the score of a node outside `match`: the rule has nothing a
 _MAX_PACE = 30.0
 _MAX_REASONS, _MAX_REASON_LENGTH = 255, 1000
 _SLOW = 0.1
-_TOO_MANY_REASONS, _FAILED = 1, 2
+_TOO_MANY_REASONS, _FAILED, _NO_DATA = 1, 2, 3
 
 
 class Rule:
@@ -36,7 +38,15 @@ class Rule:
         self.allocates = self.mode == "enforce" and overrides(spec.plugin, "allocate")
         self.makes_room = spec.entry.move or spec.entry.preempt or spec.entry.scale_up
         self.failure = Refusal("its plugin failed", self.name, plugin_failed=True)
-        self.by_code: list[Refusal | None] = [None, Refusal("refused", self.name), self.failure]
+        self.by_code: list[Refusal | None] = [
+            None,
+            Refusal("refused", self.name),
+            self.failure,
+            Refusal("its feed is not current", self.name, plugin_failed=True),
+        ]
+        enforced = self.mode == "enforce"
+        self._vital_feeds = [feed for feed in host.feeds.values() if feed.required and enforced]
+        self._is_selective = overrides(spec.plugin, "needs_allocation")
         self._codes: dict[str, int] = {}
         self._surroundings, self._now = surroundings, surroundings.now
         self._max_wait = spec.entry.max_wait
@@ -55,6 +65,8 @@ class Rule:
     @property
     def silence(self) -> str | None:
         """Why it neither refuses nor scores for now."""
+        if self._lacks_data():
+            return None
         for name, feed in self.host.feeds.items():
             if reason := feed._status().not_ready_reason:
                 return f"silenced by its feed {name}: {reason}"
@@ -62,9 +74,11 @@ class Rule:
 
     def needs(self, feed: Feed) -> bool:
         """Whether the gate closes without it."""
-        return feed.required and self.mode != "audit"
+        return feed.required and self.mode != "audit" and feed._status().syncing
 
     def applies_to(self, pod: Pod) -> bool:
+        if self._is_selective and self._lacks_data() and not self.host.needs_allocation(pod):
+            return False  # it asks for nothing, so it need not wait
         return self.host.matches(pod) and not (self.host.feeds and self.silence)
 
     def is_overdue(self, pod: Pod) -> bool:
@@ -72,7 +86,9 @@ class Rule:
 
     def objection(self, pod: Pod, node: Node) -> Refusal | None:
         """The plugin's reason against the node, whatever the mode and however long the wait."""
-        return self.by_code[self._code(pod, node)] if self.host.governs(node) else None
+        if not self.host.governs(node):
+            return None
+        return self.by_code[_NO_DATA if self._lacks_data() else self._code(pod, node)]
 
     def refusal(self, pod: Pod, node: Node) -> Refusal | None:
         found = self.objection(pod, node)
@@ -80,7 +96,10 @@ class Rule:
 
     def refusals(self, pod: Pod, slots: Indexes) -> Values:
         """For each slot, the index of its refusal in `by_code`."""
-        codes = self._look_up(self._objections, "filter", pod, slots)
+        if self._lacks_data():
+            codes = self._by_scope(slots, governed=_NO_DATA, ungoverned=0)
+        else:
+            codes = self._look_up(self._objections, "filter", pod, slots)
         if self.is_overdue(pod):
             nodes, names = self._surroundings.cache.nodes, self._surroundings.slots.names
             refused = codes.nonzero()[0]
@@ -89,10 +108,22 @@ class Rule:
         return codes
 
     def score(self, pod: Pod, node: Node) -> float:
-        return self._score(pod, node) if self.host.governs(node) else _UNGOVERNED
+        if not self.host.governs(node):
+            return _UNGOVERNED
+        return 0 if self._lacks_data() else self._score(pod, node)
 
     def scores(self, pod: Pod, slots: Indexes) -> Values:
+        if self._lacks_data():
+            return self._by_scope(slots, governed=0, ungoverned=_UNGOVERNED)
         return self._look_up(self._scores, "score", pod, slots)
+
+    def _lacks_data(self) -> bool:
+        """The plugin cannot be asked, so the pods that the rule matches wait."""
+        feeds = self._vital_feeds
+        return bool(feeds) and any(feed._status().not_ready_reason for feed in feeds)
+
+    def _by_scope(self, slots: Indexes, *, governed: float, ungoverned: float) -> Values:
+        return np.where(self.host.domains.of(slots), float(governed), float(ungoverned))
 
     def _look_up(self, memo: Memo, point: str, pod: Pod, slots: Indexes) -> Values:
         started = time.perf_counter()

@@ -1,7 +1,8 @@
 """Feeds bring outside data to a plugin, so that no verdict does I/O.
 
-A plugin declares one by creating it in `__init__`. A required feed is part of the gate, unless its
-rule is in audit. Any other silences its rule for as long as it is not current.
+A plugin declares one by creating it in `__init__`. While a required feed is not current, its rule
+refuses the pods that it matches, if it is enforced. Any other feed silences its rule meanwhile.
+Only the first list of a required watch feed is part of the gate.
 """
 
 import inspect
@@ -19,6 +20,7 @@ class FeedStatus(NamedTuple):
     not_ready_reason: str | None = None
     failed: bool = False  # the reason is an error, and not work in progress
     denied: str = ""  # the right that it does without
+    syncing: bool = False  # a watch feed has yet to handle its first list
 
 
 class Feed:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -67,7 +68,7 @@ class _Poller:
                 self.error = describe(error)
                 if self._failures.should_log(self._name, type(error).__name__):
                     log.warning("Failed to poll feed", feed=self._name, err=self.error)
-            # A long interval must not keep the gate closed after a passing failure.
+            # A long interval must not keep pods waiting after a passing failure.
             await asyncio.sleep(min(self._feed._every, 5) if self.error else self._feed._every)
 
     async def _poll(self) -> None:
@@ -78,10 +79,12 @@ class _Poller:
         self._succeeded, self.error = time.monotonic(), ""
 
 
-class _Running(NamedTuple):
+@dataclass
+class _Running:
     runner: Informer[Any] | _Poller
     task: asyncio.Task[None]
     if_allowed: bool
+    _was_current: bool = False
 
     def status(self) -> FeedStatus:
         if self.task.done():
@@ -90,9 +93,12 @@ class _Running(NamedTuple):
         runner = self.runner
         is_denied = isinstance(runner, Informer) and runner.error and runner.error_status == 403
         if self.if_allowed and is_denied:
+            self._was_current = True
             return FeedStatus(denied=runner.error)
         reason = self.runner.not_ready_reason()
-        return FeedStatus(reason, failed=bool(reason and self.runner.error))
+        self._was_current |= reason is None
+        syncing = isinstance(self.runner, Informer) and not self._was_current
+        return FeedStatus(reason, bool(reason and self.runner.error), syncing=syncing)
 
 
 class FeedRunner:

@@ -260,7 +260,7 @@ class _Run:
         )
 
     def _wait_until_ready(self, extender: Extender) -> None:
-        """Until its gate is open and, within reason, its optional feeds have their data."""
+        """Until its gate is open and, within reason, its feeds have their data."""
         extender.wait_listening(120)
         deadline = None
 
@@ -272,7 +272,9 @@ class _Run:
                 return False
             deadline = deadline or time.monotonic() + _FEED_PATIENCE
             if time.monotonic() < deadline:
-                return not failing and not any(rule["silenced"] for rule in status["rules"])
+                return all(feed["ok"] for feed in status["feeds"])
+            vital = tuple(f"feed {r['name']}/" for r in status["rules"] if not r["silenced"])
+            failing += [f for f in status["feeds"] if not f["ok"] and f["name"].startswith(vital)]
             for check in failing:
                 detail = " ".join(check["detail"].split())
                 raise SimulationError(f"{check['name']} has no data in the sandbox: {detail}")

@@ -267,7 +267,8 @@ class Cluster:
         return self._checked(self._engine.fresh_node(self.nodes[node]))
 
     def _submit(self, manifest: Mapping[str, Any]) -> Pod:
-        self._feeds.check_gate()
+        if self.strict:
+            self._feeds.check_gate()
         self.apply(manifest)
         self._cache.follow_clock()
         candidate = decode_candidate(msgspec.json.encode(self._store.objects[key_of(manifest)]))

@@ -19,7 +19,7 @@ _IRREGULAR_PLURALS = {"Endpoints": "endpoints", "NodeMetrics": "nodes", "PodMetr
 
 
 class GateClosedError(Exception):
-    """A required feed is not current, so a running extender would not answer."""
+    """A required feed is not current, so a running extender would keep its rule's pods waiting."""
 
 
 class _StoredObjects(Objects):
@@ -62,7 +62,11 @@ class Feeds:
     def check_gate(self) -> None:
         for rule in self._rules:
             for name, feed in rule.host.feeds.items():
-                if rule.needs(feed) and (reason := feed._status().not_ready_reason):
+                if (
+                    feed.required
+                    and rule.mode != "audit"
+                    and (reason := feed._status().not_ready_reason)
+                ):
                     raise GateClosedError(f"waiting for feed {rule.name}/{name}: {reason}")
 
     def _all(self) -> Iterator[Feed]:

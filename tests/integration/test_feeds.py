@@ -8,7 +8,15 @@ import pytest
 from extender.sandbox import node, pod, wait_until
 from tests.support import custom_resources
 from tests.support.cluster import EXTENDER_RULES
-from tests.support.scenes import ONE_PER_NODE, broker, candidate, until_woken, wait_for_refusal
+from tests.support.scenes import (
+    BROKERS,
+    ONE_PER_NODE,
+    broker,
+    candidate,
+    until_woken,
+    wait_for_bind,
+    wait_for_refusal,
+)
 
 PLUGINS = '''
 import asyncio
@@ -191,15 +199,46 @@ def test_a_stale_optional_feed_silences_only_its_own_rule(api, start, proxy, def
     wait_until(lambda: extender.feasible(candidate(), "abc") == ["c"])
 
 
-def test_a_required_polled_feed_holds_the_gate_while_it_has_no_recent_result(start, tmp_path):
+def test_a_polled_feed_without_data_holds_back_only_its_rules_pods(sandbox, api, start, tmp_path):
     file = tmp_path / "closed"
-    extender = start(policy=[rule("Polling", file=str(file))], wait=False).wait_listening()
+    extender = start(policy=[rule("Polling", file=str(file)) | {"match": BROKERS}])
     extender.wait_for_log("Failed to poll feed", "polling/closed", "FileNotFoundError")
-    wait_until(lambda: list(failing_checks(extender)) == ["feed polling/closed"])
-    file.write_text("a")
-    wait_until(lambda: extender.ready and extender.feasible(candidate(), "abc") == ["b", "c"])
+    sandbox.start_scheduler(extender)
+
+    api.create_all([broker("matched"), pod("other")])
+    wait_for_refusal(api, "matched", "rule polling: its feed is not current")
+    wait_for_bind(api, "other")
+    assert "FileNotFoundError" in json.dumps(extender.explain("matched"))
+
+    (update := tmp_path / "update").write_text("a b")
+    update.replace(file)
+    assert wait_for_bind(api, "matched") == "c"
+
     file.unlink()
-    extender.wait_for_log("Closed the gate", "feed polling/closed (FileNotFoundError")
+    wait_until(lambda: extender.feasible(candidate(), "abc") == [])
+    assert "its feed is not current" in extender.bind(
+        api.create(broker("late", scheduler="x")), "c"
+    )
+    wait_for_bind(api, api.create(pod("another"))["metadata"]["name"])
+    assert not extender.log_lines("Closed the gate")
+    assert not extender.log_lines("Plugin failed")
+
+
+def test_a_watch_feed_that_goes_stale_holds_back_only_its_rules_pods_and_nodes(
+    api, start, proxy, define, group
+):
+    define()
+    api.patch("Node", "a", {"metadata": {"labels": {"pool": "x"}}})
+    match = BROKERS | {"nodeSelector": {"matchLabels": {"pool": "x"}}}
+    extender = start(policy=[rule("Watching", group=group) | {"match": match}])
+    other = api.create(pod("other"))
+
+    with proxy.fail("*", "closures"):
+        proxy.cut_watches("closures")
+        wait_until(lambda: extender.feasible(candidate(), "abc") == ["b", "c"])
+        assert extender.bind(other, "a") is None
+
+    wait_until(lambda: extender.feasible(candidate(), "abc") == ["a", "b", "c"])
 
 
 def test_a_poll_that_hangs_is_abandoned_and_tried_again(start, proxy, tmp_path):
@@ -215,6 +254,7 @@ def test_a_poll_that_hangs_is_abandoned_and_tried_again(start, proxy, tmp_path):
 def test_a_new_result_of_a_polled_feed_wakes_a_refused_pod(sandbox, api, start, tmp_path):
     (file := tmp_path / "closed").write_text("a b c")
     extender = start(policy=[rule("Polling", file=str(file))])
+    extender.wait_for_log("Polled feed")
     scheduler = sandbox.start_scheduler(extender)
     api.create(pod("p"))
     wait_for_refusal(api, "p", "rule polling: closed")

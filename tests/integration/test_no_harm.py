@@ -105,12 +105,13 @@ def test_an_audited_rules_feed_cannot_close_the_gate_but_shows(api, serve, tmp_p
     )
 
 
-def test_a_feed_whose_task_dies_closes_the_gate_and_says_so(serve, tmp_path):
-    extender = serve(*with_feeds(tmp_path), policy=[rule("Dying")], wait=False)
+def test_a_feed_whose_task_dies_holds_back_its_pods_and_says_so(api, serve, tmp_path):
+    api.create(node("a"))
+    extender = serve(*with_feeds(tmp_path), policy=[rule("Dying")])
 
-    extender.wait_for_log("feed dying/feed (its task has ended")
+    wait_until(lambda: "its task has ended" in (extender.status()["feeds"][0]["detail"] or ""))
 
-    assert not extender.ready
+    assert extender.feasible(candidate(), ["a"]) == []
 
 
 def test_an_unreadable_lease_fails_the_probes(api, replica):

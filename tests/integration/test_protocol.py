@@ -39,7 +39,7 @@ def realistic(item):
 def test_5000_whole_nodes_are_filtered_and_returned_whole(api, serve):
     known = api.create_all([node("free"), node("taken")])
     api.create(broker("occupant", "taken"))
-    extender = serve(policy=ONE_PER_NODE)
+    extender = serve(policy=[ONE_PER_NODE[0] | {"weight": 1}])
     offered = [realistic(item) for item in (*known, *(node(f"n{i}") for i in range(4998)))]
     args = {"Pod": candidate(), "Nodes": {"items": offered}, "NodeNames": None}
     assert len(json.dumps(args)) > 50 * 2**20

@@ -202,6 +202,26 @@ def test_a_polled_feed_is_set_or_polled_and_holds_the_gate_until_then():
     assert cluster.feasible(pod("p")) == ["a"]
 
 
+@pytest.mark.parametrize(
+    ("mode", "feasible"), [("enforce", []), ("prefer", ["a"]), ("audit", ["a"])]
+)
+def test_only_an_enforced_rule_holds_pods_back_for_its_feed(mode, feasible):
+    cluster = Cluster(Closures, mode=mode, strict=False)
+    cluster.apply(node("a"))
+    assert cluster.feasible(pod("p")) == feasible
+    assert cluster.feasible(pod("dns", priorityClassName="system-cluster-critical")) == ["a"]
+
+
+def test_a_stale_feed_of_a_rule_that_allocates_holds_back_only_the_pods_that_ask():
+    cluster = Cluster("GPUShare", strict=False)
+    cluster.apply(node("a"))
+    cluster.set_stale(cluster.plugin.quotas)
+    assert cluster.feasible(pod("web")) == ["a"]
+    assert (
+        "its feed is not current" in cluster.filter(pod("job", limits={"nvidia.com/gpu": 1}))["a"]
+    )
+
+
 def test_a_watch_feed_follows_applied_objects_and_can_be_made_stale():
     cluster = Cluster()
     cluster.apply(node("a"), node("b"), named("ConfigMap", "a"), named("ConfigMap", "b", "other"))
