@@ -37,7 +37,7 @@ scaleUp:
   namespace: ""
   # Which autoscaler the placeholders are written for: cluster-autoscaler or karpenter.
   form: cluster-autoscaler
-  # Annotates the pods that such a rule governs, so that the autoscaler does not evict them.
+  # Marks the pods that an autoscaler would strand, under any enforced rule, so that it leaves them.
   scaleDownProtection: true
 
 gpuShare:
