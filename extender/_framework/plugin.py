@@ -105,6 +105,10 @@ class Plugin(Generic[A]):
         """The numbers behind the verdict, for logs, Events and `extender explain`."""
         return None
 
+    def tally(self, pod: Pod, node: Node) -> str | None:
+        """The numbers behind a breach. Unlike a candidate, this pod is counted on the node."""
+        return None
+
     @staticmethod
     def keeps(pod: Pod) -> Collection[str]:
         """The fields of `pod.spec` that the plugin reads once this pod is placed."""

@@ -51,6 +51,8 @@ class GroupCap(Plugin[GroupCapArgs]):
         place = f" in {domain}" if self.args.topology_key else ""
         return f"{self._count(pod, node)} of {self.args.max} pods{group}{place}"
 
+    tally = figures
+
     def pod_added(self, pod: Pod, node: Node) -> None:
         if not node.leaving and self._is_counted(pod):
             key = self.domain(node), self.shape(pod)

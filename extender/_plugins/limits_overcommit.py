@@ -68,6 +68,13 @@ class LimitsOvercommit(Plugin[LimitsOvercommitArgs]):
             for name, ceiling in self._ceilings[node.name].items()
         )
 
+    def tally(self, pod: Pod, node: Node) -> str:
+        return ", ".join(
+            f"{name} limits {format_amount(name, ceiling - room)} of {format_amount(name, ceiling)}"
+            for name, ceiling in self._ceilings[node.name].items()
+            if (room := self._room[node.name][name]) < 0
+        )
+
     def node_added(self, node: Node) -> None:
         self._ceilings[node.name] = self._shared_ceilings(node.allocatable)
         self._room[node.name] = dict(self._ceilings[node.name])

@@ -69,6 +69,16 @@ class ResourceFit(Plugin[ResourceFitArgs]):
             for name in ([short_of] if short_of else self.args.resources or ["cpu", "memory"])
         )
 
+    def tally(self, pod: Pod, node: Node) -> str:
+        used = {name: node.requests[name] for name in sorted(pod.requests)} | {
+            "pods": len(node.pods)
+        }
+        return ", ".join(
+            f"{name} {format_amount(name, amount)} of {format_amount(name, usable)}"
+            for name, amount in used.items()
+            if node.allocatable[name] and amount > (usable := self._usable(name, node))
+        )
+
     def shape(self, pod: Pod) -> Hashable:
         return pod.requests
 

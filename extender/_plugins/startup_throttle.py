@@ -56,6 +56,8 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
     def figures(self, pod: Pod, node: Node) -> str:
         return f"{len(self._starting(node))} of {self._limits[node.name]} pods starting"
 
+    tally = figures
+
     def node_added(self, node: Node) -> None:
         # Exact arithmetic: in floats, 0.29 per core on 100 cores rounds down to 28.
         by_cores = Fraction(str(self.args.per_core or 0)) * node.allocatable["cpu"] // 1000
