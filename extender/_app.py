@@ -31,6 +31,7 @@ from extender._scheduling.loop import PendingLoop
 from extender._scheduling.objects import WritableObjects
 from extender._scheduling.pending.parts import Pending
 from extender._scheduling.pods import PodClient
+from extender._scheduling.room.moves.story import MOVE_RESULTS
 from extender._scheduling.room.parts import Room, RoomSettings
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
@@ -49,6 +50,8 @@ class Settings:
     placeholder_namespace: str | None
     placeholder_form: str
     scale_down_protection: bool
+    max_moves: int
+    move_timeout: float
     sync_timeout: float
     max_staleness: float
     plan_check_interval: float
@@ -72,7 +75,9 @@ class Extender:
         self._authority = authority = Authority(self.gate, self.permit)
         self._journal = journal = Journal(engine, self._events)
         self.pending = Pending(engine, client, clock, settings.max_staleness)
-        self.room = Room(engine, client, self.pending, authority, journal, clock, self._for_room())
+        self.room = Room(
+            engine, client, self.pending, self.breaches, authority, journal, clock, self._for_room()
+        )
         self._loop = PendingLoop(engine, self.pending, self.room, authority, journal, clock)
         self.binder = self._binder()
         self.scheduler = self._scheduler()
@@ -135,6 +140,8 @@ class Extender:
         for spec in policy:  # a series must exist at 0 for rate() to see its first increase
             if spec.entry.preempt:
                 metrics.EVICTIONS.labels(spec.entry.name)
+            for result in MOVE_RESULTS if spec.entry.move or spec.entry.repair else ():
+                metrics.MOVES.labels(spec.entry.name, result)
         rules = ", ".join(f"{s.entry.name} ({s.entry.plugin}, {s.entry.mode})" for s in policy)
         log.info("Applied plan", version=version, rules=rules)
         for warning in (each for spec in policy for each in spec.warnings):
@@ -157,6 +164,8 @@ class Extender:
             placeholder_owner=lease[1][:63].rstrip(".-") if lease else "true",
             placeholder_form=settings.placeholder_form,
             scale_down_protection=settings.scale_down_protection,
+            max_moves=settings.max_moves,
+            move_timeout=settings.move_timeout,
         )
 
     def _binder(self) -> Binder:
@@ -196,6 +205,7 @@ class Extender:
             plan=self.plan,
             gate=self.gate,
             pending=self.pending,
+            room=self.room,
             binder=self.binder,
             clock=self._clock,
             max_staleness=self.settings.max_staleness,

@@ -79,6 +79,18 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     " /readyz/leadership then fails only if one of them is ready to take over.",
 )
 @click.option(
+    "--max-moves",
+    type=click.IntRange(1, 20),
+    default=5,
+    help="How many pods the rules with move or repair may be moving at once.",
+)
+@click.option(
+    "--move-timeout",
+    type=duration,
+    default="5m",
+    help="A move has failed if its successor is not Ready this long after it has landed.",
+)
+@click.option(
     "--placeholder-namespace",
     metavar="NAMESPACE",
     help="Where rules with scaleUp create placeholder pods. Default: the extender's own namespace.",
@@ -114,6 +126,8 @@ def serve(
     binder_lease: tuple[str, str] | None,
     no_binder_lease: bool,
     peer_selector: str | None,
+    max_moves: int,
+    move_timeout: float,
     placeholder_namespace: str | None,
     placeholder_form: str,
     no_scale_down_protection: bool,
@@ -162,6 +176,8 @@ def serve(
         rule_objects=rule_objects,
         binder_lease=binder_lease,
         no_binder_lease=no_binder_lease,
+        max_moves=max_moves,
+        move_timeout=move_timeout,
         placeholder_namespace=placeholder_namespace,
         placeholder_form=placeholder_form,
         scale_down_protection=not no_scale_down_protection,

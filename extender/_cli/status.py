@@ -153,6 +153,15 @@ def _list_exceptions(report: Status) -> None:
         ["HELD FOR POD", "NODE", "KIND", "LEFT", "VICTIMS"],
         [[e.pod, e.node, e.kind, _age(e.seconds_left), ", ".join(e.victims)] for e in report.holds],
     )
+    first(
+        ["MOVING POD", "FROM", "TO", "STEP", "RULE", "FOR"],
+        [[e.pod, e.source, e.node, e.step, e.rule, e.waiting_pod or "-"] for e in report.moves],
+    )
+    first(
+        ["LEFT ALONE", "FOR", "AS ITS MOVE FAILED"],
+        [[e.workload, _age(e.seconds_left), e.reason] for e in report.failed_moves],
+    )
+    first(["RULE NOT REPAIRED", ""], [list(each) for each in report.unrepaired.items()])
     first(["PLACEHOLDER", "AGE"], [[e.pod, _age(e.age_seconds)] for e in report.placeholders])
     first(
         ["WAITING POD", "AGE", ""],

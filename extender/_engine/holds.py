@@ -40,8 +40,17 @@ def hold_for(
 
 def stand_in_for(pod: Pod) -> Pod:
     """The pod's successor, as far as it can be foreseen."""
-    uid = f"{pod.uid}/successor"
+    uid = stand_in_uid(pod.uid)
     return replace(pod, uid=uid, ready=False, terminating=False, deletion_deadline=None)
+
+
+def stand_in_uid(uid: str) -> str:
+    return f"{uid}/successor"
+
+
+def leaving_for_holds(cache: ClusterCache) -> list[str]:
+    """The UIDs of all the pods that some hold is waiting to see go."""
+    return [victim.uid for hold in cache.holds.values() for victim in hold.victims]
 
 
 def made_room(cache: ClusterCache, pod: Pod) -> Hold | None:

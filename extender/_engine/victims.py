@@ -26,13 +26,14 @@ class Cost(NamedTuple):
     highest_priority: float
     loss: float  # one for each pod, and whatever the plugins add to that
     priorities: int
+    pods: int
 
     @classmethod
     def of(cls, engine: Engine, victims: Iterable[Pod]) -> "Cost":
         running = [each for each in victims if not each.terminating]
         priorities = [each.priority for each in running]
         loss = sum(1 + _worth(engine, each) for each in running)
-        return cls(max(priorities, default=-math.inf), loss, sum(priorities))
+        return cls(max(priorities, default=-math.inf), loss, sum(priorities), len(running))
 
 
 def may_disturb(engine: Engine, victim: Pod) -> bool:
@@ -88,10 +89,13 @@ def choose_victims(
     fits: Fits,
     allowances: Allowances | None,
     charged: Sequence[Pod] = (),
+    *,
+    fewest: bool = False,
 ) -> Steps[list[Pod] | None]:
     """Victims whose highest priority is least, of which none can be spared, and which cost little.
 
     Among equals, the earlier in `pool` go first. `charged` are the victims of others' choosing.
+    With `fewest`, their number counts before their priority.
     """
     if allowances:
         pool = [each for each in pool if not allowances.beyond([each], charged)]
@@ -99,19 +103,25 @@ def choose_victims(
     best = yield from _affordable(order, fits, allowances, charged)
     if not best or (cost := Cost.of(engine, best)).loss <= 1:
         return best
+
+    def rank(victims: list[Pod]) -> tuple[float, ...]:
+        each = Cost.of(engine, victims)
+        return (each.pods, each.loss, *each) if fewest else each
+
     # Many small victims can cost more than one or two large ones.
+    highest = math.inf if fewest else cost.highest_priority
     leaving = [each for each in order if each.terminating]
-    running = [p for p in order if not p.terminating and p.priority <= cost.highest_priority]
+    running = [each for each in order if not each.terminating and each.priority <= highest]
     largest_first = sorted(running, key=lambda each: -_size(engine, each))
     options = [best, (yield from _affordable(leaving + largest_first, fits, allowances, charged))]
-    for each in sorted(running[:_MAX_SINGLES], key=lambda each: _worth(engine, each)):
-        if 1 + _worth(engine, each) >= cost.loss:
+    for each in sorted(running[:_MAX_SINGLES], key=lambda each: rank([each])):
+        if rank([each]) >= rank(best):
             break
         yield
         if fits([*leaving, each]):
             options.append((yield from indispensable([*leaving, each], fits)))
             break
-    return min(filter(None, options), key=lambda each: Cost.of(engine, each))
+    return min(filter(None, options), key=rank)
 
 
 def indispensable(order: Sequence[Pod], fits: Fits) -> Steps[list[Pod] | None]:

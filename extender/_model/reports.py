@@ -122,6 +122,21 @@ class Placeholder(Report):
     age_seconds: float
 
 
+class Move(Report):
+    pod: str
+    source: str
+    node: str
+    rule: str
+    waiting_pod: str | None  # that it makes room for
+    step: str  # held, evicted or starting
+
+
+class FailedMove(Report):
+    workload: str
+    reason: str
+    seconds_left: float  # for which the workload is left alone
+
+
 class RejectedRule(Report):
     rule: str
     error: str
@@ -158,6 +173,9 @@ class Status(Report):
     feeds: list[Check]
     holds: list[Hold]
     placeholders: list[Placeholder]
+    moves: list[Move]
+    failed_moves: list[FailedMove]
+    unrepaired: dict[str, str]  # by rule, why no move would help
     missing_rights: list[Right]
     placements: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
 

@@ -41,6 +41,7 @@ class PodSpec(msgspec.Struct, frozen=True, gc=False):
 
 
 FIELDS = PodSpec.__struct_fields__
+EMPTY = PodSpec(FrozenMap(), FrozenMap(), (), (), (), (), (), (), ())
 
 
 class _NotKept:

@@ -1,7 +1,6 @@
 """Tallies what each rule in audit would have done, for the decision to enforce it."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,10 +10,10 @@ from extender._engine.engine import Engine
 from extender._engine.rule import Rule
 from extender._model import reports
 from extender._model.pod import Pod
+from extender._model.workload import workload_of
 from extender._telemetry import metrics
 
 _MAX_WORKLOADS, _SHOWN = 1000, 10
-_WEEK = 7 * 24 * 3600
 _VERDICTS = ("pass", "would_refuse", "no_node")
 
 
@@ -56,7 +55,7 @@ class AuditTally:
         for rule in verdicts.keys() & self._tallies:
             verdict, tally = verdicts[rule], self._tallies[rule]
             if verdict != "pass":
-                tally.workloads[_workload(pod)] += 1
+                tally.workloads[workload_of(pod)] += 1
                 if len(tally.workloads) > _MAX_WORKLOADS:
                     tally.workloads = Counter(
                         dict(tally.workloads.most_common(_MAX_WORKLOADS // 2))
@@ -74,15 +73,3 @@ class AuditTally:
             no_node=tally.verdicts["no_node"],
             workloads=dict(tally.workloads.most_common(_SHOWN)),
         )
-
-
-def _workload(pod: Pod) -> str:
-    kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
-    revision = pod.labels.get("pod-template-hash")
-    if kind == "ReplicaSet" and revision and name.endswith(f"-{revision}"):
-        kind, name = "Deployment", name.removesuffix(f"-{revision}")
-    # A CronJob's run ends in the minute that it was due, which tells it from a date or a number.
-    run = re.fullmatch(r"(.+)-([0-9]{8})", name) if kind == "Job" else None
-    if run and abs(pod.created - 60 * int(run[2])) < _WEEK:
-        kind, name = "CronJob", run[1]
-    return f"{kind} {pod.namespace}/{name}"[:400]

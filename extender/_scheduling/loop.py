@@ -10,6 +10,9 @@ Pods take their turns by priority and then age. The first step that helps ends a
 nothing more is done for a pod while a hold keeps room for it. That goes for a pod that our rules
 refused, and for one that kube-scheduler's own filters refused before we were asked.
 
+When every waiting pod has had its turn, running pods that break a rule are moved, under
+`repair: true`.
+
 The loop only decides. Every write is started as a task, so a slow webhook delays no other pod.
 """
 
@@ -43,7 +46,7 @@ class PendingLoop:
     ) -> None:
         self._engine, self._pending, self._room = engine, pending, room
         self._authority, self._journal, self._clock = authority, journal, clock
-        self._remedies: Sequence[Remedy] = room.evictor, room.scale_up
+        self._remedies: Sequence[Remedy] = room.moves.mover, room.evictor, room.scale_up
         self._schedulers = SchedulerNames(pending.table, authority, pending.tasks)
         self._making_room: asyncio.Task[None] | None = None
 
@@ -62,6 +65,7 @@ class PendingLoop:
         pending = self._pending
         self._schedulers.share()
         pending.holds.review_all()
+        self._room.moves.advance()
         if not self._authority.may_plan():
             pending.table.end_waits()
             return
@@ -84,6 +88,7 @@ class PendingLoop:
                 await self._try_remedies(waiter)
         if self._authority.may_plan():
             self._room.scale_up.reconcile()
+            await self._room.moves.mover.repair()
 
     async def _try_remedies(self, waiter: Waiter) -> None:
         is_helped = False

@@ -19,6 +19,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
     cache, now = engine.cache, engine.now()
     checks, totals = extender.gate.checks(), Totals.of(cache)
     orphans = sorted((cache.placed[uid] for uid in cache.orphans), key=lambda pod: pod.key)
+    ledger = extender.room.moves.under_way.ledger
     placeholders = extender.room.scale_up.placeholders()
     waiters = [w for w in extender.pending.table.waiting() if w.wait.is_ours or w.wait.notes]
 
@@ -79,6 +80,16 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         feeds=[_check(feed.check) for feed in feeds_of(engine.rules)],
         holds=[describe_hold(hold, now) for hold in cache.holds.values()],
         placeholders=[reports.Placeholder(each.key, age(each.created)) for each in placeholders],
+        moves=[
+            reports.Move(m.pod, m.source, m.node, plan.rule, plan.waiting or None, m.step)
+            for plan in ledger.plans
+            for m in plan.moves
+        ],
+        failed_moves=[
+            reports.FailedMove(workload, failure.reason, round(failure.until - now))
+            for workload, failure in ledger.failed.items()
+        ],
+        unrepaired=extender.room.moves.mover.repair_notes,
         missing_rights=[reports.Right(*each) for each in extender.client.missing_rights],
     )
     report.resources |= _as_plugins_count(report.rules, cache.nodes)

@@ -36,3 +36,4 @@ AUDIT_BINDS = Counter(
     ["rule", "verdict"],
 )
 EVICTIONS = Counter("extender_evictions_total", "Pods evicted to make room", ["rule"])
+MOVES = Counter("extender_moves_total", "Moves that have ended, by result", ["rule", "result"])

@@ -191,7 +191,6 @@ def test_a_stateful_pod_gets_its_zone_back_although_another_waits(sandbox, api, 
             return [p for p in api.list("Pod", fields=f"spec.nodeName={zone}") if old not in str(p)]
 
         assert [each["metadata"]["name"] for each in wait_until(is_back)] == ["db-0"]
-    api.delete("StatefulSet", "db")
 
 
 def test_placeholders_are_withdrawn_at_a_shutdown_with_a_lease(api, enforce):

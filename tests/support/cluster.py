@@ -29,6 +29,7 @@ ROOM_RULES = [
         ],
         "verbs": ["list", "watch"],
     },
+    {"apiGroups": ["apps"], "resources": ["replicasets", "statefulsets"], "verbs": ["get"]},
     {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "delete"]},
     {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
@@ -37,6 +38,7 @@ ROOM_RULES = [
 _NAMESPACED = [
     "Deployment",
     "ReplicaSet",
+    "StatefulSet",
     "PodDisruptionBudget",
     "Pod",
     "PersistentVolumeClaim",

@@ -8,6 +8,7 @@ import pytest
 from extender._kube.events import EventRecorder
 from extender._scheduling.authority import Authority
 from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.breaches import BreachWatch
 from extender._scheduling.gate import Gate
 from extender._scheduling.journal import Journal
 from extender._scheduling.loop import PendingLoop
@@ -21,6 +22,8 @@ SETTINGS = RoomSettings(
     placeholder_owner="true",
     placeholder_form="cluster-autoscaler",
     scale_down_protection=False,
+    max_moves=5,
+    move_timeout=300,
 )
 
 
@@ -34,7 +37,10 @@ class Loop(World):
         authority = Authority(Gate(list, clock), BindPermit())
         journal = Journal(engine, EventRecorder())
         self.pending = Pending(engine, self, clock, max_staleness=30)
-        self.room = Room(engine, self, self.pending, authority, journal, clock, SETTINGS)
+        self.breaches = BreachWatch(engine, clock)
+        self.room = Room(
+            engine, self, self.pending, self.breaches, authority, journal, clock, SETTINGS
+        )
         loop = PendingLoop(engine, self.pending, self.room, authority, journal, clock)
         self.running = asyncio.create_task(loop.run())
 

@@ -13,6 +13,7 @@ from extender._scheduling.binding import takeover
 from extender._scheduling.binding.binder import Binder
 from extender._scheduling.gate import Gate
 from extender._scheduling.pending.parts import Pending
+from extender._scheduling.room.parts import Room
 from extender._scheduling.view import ClusterView
 
 
@@ -24,6 +25,7 @@ class Handover:
     plan: Plan
     gate: Gate
     pending: Pending
+    room: Room
     binder: Binder
     clock: Clock
     max_staleness: float
@@ -39,6 +41,7 @@ class Handover:
         await clock.until(lambda: not claims.is_loading, self.max_staleness)
         await clock.until(self.gate.is_open)
         self.pending.holds.start_afresh()
+        self.room.moves.under_way.inherit()
 
     async def inherit(self, announced: Sequence[Announcement]) -> None:
         cache, as_bound = self.engine.cache, self.engine.as_bound

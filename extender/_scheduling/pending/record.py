@@ -49,6 +49,7 @@ class Wait:
     declined: frozenset[str] = frozenset()  # the hints that it tried, and refused
     chosen: str = ""  # the node that an eviction would open, once it has been offered again
     evict_after: float = 0.0
+    failed_plans: int = 0  # of moves
     notes: dict[str, str] = field(default_factory=dict)  # on making room for it, by remedy
 
     @property

@@ -37,6 +37,10 @@ class EvictionApi:
             self._spared.clear()
         return self._spared
 
+    def spare(self, pod: Pod, reason: str) -> None:
+        self._spared[pod.uid] = reason
+        self._spared_until = self._clock.monotonic() + _SPARED_SECONDS
+
     async def take_turn(self) -> None:
         now = self._clock.monotonic()
         self._next_turn = (turn := max(now, self._next_turn)) + 1 / PER_SECOND
@@ -62,8 +66,7 @@ class EvictionApi:
             if error.status == 404:
                 return
             if dry_run or error.refused:
-                self._spared[victim.uid] = str(error)
-                self._spared_until = self._clock.monotonic() + _SPARED_SECONDS
+                self.spare(victim, str(error))
                 raise RefusedError(error) from error
             log.warning("Failed to evict pod", pod=victim.key, err=str(error))
             raise UnknownOutcomeError(error) from error

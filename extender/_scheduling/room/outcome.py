@@ -1,6 +1,6 @@
 """What a remedy has to say about a waiting pod."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -50,7 +50,7 @@ class RecentOutcomes:
         return outcome
 
 
-def names_of(pods: list[Pod]) -> str:
+def names_of(pods: Sequence[Pod]) -> str:
     return ", ".join(each.key for each in pods[:10])
 
 

@@ -6,12 +6,14 @@ from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.client import KubeClient
 from extender._scheduling.authority import Authority
+from extender._scheduling.breaches import BreachWatch
 from extender._scheduling.journal import Journal
 from extender._scheduling.pending.parts import Pending
 from extender._scheduling.pods import PodClient
 from extender._scheduling.room.budgets import BudgetReader
 from extender._scheduling.room.eviction import Evictor
 from extender._scheduling.room.eviction_api import EvictionApi
+from extender._scheduling.room.moves.parts import Moves
 from extender._scheduling.room.preemption import Preemption
 from extender._scheduling.room.scale_down import ScaleDownProtection
 from extender._scheduling.room.scale_up import ScaleUp
@@ -24,6 +26,8 @@ class RoomSettings:
     placeholder_owner: str  # tells this installation's placeholders from another's
     placeholder_form: str
     scale_down_protection: bool
+    max_moves: int
+    move_timeout: float
 
 
 class Room:
@@ -32,6 +36,7 @@ class Room:
         engine: Engine,
         client: KubeClient,
         pending: Pending,
+        breaches: BreachWatch,
         authority: Authority,
         journal: Journal,
         clock: Clock,
@@ -40,6 +45,21 @@ class Room:
         pods, nominations = PodClient(client), pending.holds.nominations
         budgets, api = BudgetReader(engine, nominations, client, clock), EvictionApi(client, clock)
         self.preemption = Preemption(engine, budgets, nominations, pending.table, journal, clock)
+        self.specs = Specs(client)
+        self.moves = Moves(
+            engine=engine,
+            client=client,
+            pending=pending,
+            budgets=budgets,
+            api=api,
+            specs=self.specs,
+            breaches=breaches.of,
+            authority=authority,
+            journal=journal,
+            clock=clock,
+            at_once=settings.max_moves,
+            timeout=settings.move_timeout,
+        )
         self.evictor = Evictor(
             engine=engine,
             api=api,
@@ -65,7 +85,6 @@ class Room:
             form=settings.placeholder_form,
             may_create=authority.is_binder,
         )
-        self.specs = Specs(client)
         self.protection = ScaleDownProtection(
             engine,
             pods,
