@@ -9,6 +9,10 @@ from extender._cli.terminal import plural, print_json, silence_logs
 from extender._model.text import printable
 
 
+class _RulesBroken(click.ClickException):
+    exit_code = 3
+
+
 @click.command(short_help="Validate rules, and try them on a cluster.")
 @click.argument(
     "paths",
@@ -18,6 +22,12 @@ from extender._model.text import printable
 )
 @plugin_option
 @click.option("--live", is_flag=True, help="Also report what breaks each rule today. Only reads.")
+@click.option(
+    "--fail-on-breach",
+    is_flag=True,
+    help=f"With --live, exit with {_RulesBroken.exit_code} if an enforced rule would have pods"
+    " move, would keep one from its volumes, or cannot be tried.",
+)
 @click.option("--rule-objects", is_flag=True, help="Add the cluster's SchedulingRules.")
 @kubeconfig_option
 @click.option(
@@ -31,6 +41,7 @@ def check(
     paths: tuple[Path, ...],
     plugins: tuple[str, ...],
     live: bool,
+    fail_on_breach: bool,
     rule_objects: bool,
     kubeconfig: Path | None,
     timeout: float,
@@ -43,6 +54,8 @@ def check(
     """
     if not paths and not rule_objects:
         raise click.UsageError("Missing argument 'POLICY'.")
+    if fail_on_breach and not live:
+        raise click.UsageError("--fail-on-breach needs --live")
 
     from extender._cli.loading import list_rule_objects, name_of, registry_with, rules_from
 
@@ -61,12 +74,14 @@ def check(
     import msgspec
     import uvloop
 
-    from extender._cli.check_report import print_report
+    from extender._cli.check_report import failures, print_report
     from extender._cli.live_cluster import load_cluster
     from extender._engine.findings import find_breaches
 
-    report = find_breaches(uvloop.run(load_cluster(policy, kubeconfig, timeout)))
+    report = find_breaches(*uvloop.run(load_cluster(policy, kubeconfig, timeout)))
     if output == "json":
         print_json(msgspec.to_builtins(report))
     else:
         print_report(report)
+    if fail_on_breach and (causes := failures(report)):
+        raise _RulesBroken(printable("; ".join(causes)))

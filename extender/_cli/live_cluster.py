@@ -3,6 +3,7 @@
 import asyncio
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -10,8 +11,12 @@ from extender._clock import SYSTEM_CLOCK
 from extender._engine.engine import Engine
 from extender._framework.feeds import Feed
 from extender._framework.policy import Policy
-from extender._kube.client import connect
+from extender._informer.source import ApiSource
+from extender._kube.client import KubeClient, connect
 from extender._kube.credentials import CredentialsError
+from extender._kube.errors import ApiError
+from extender._kube.resource import VOLUME_CLAIMS, VOLUMES
+from extender._model.claims import Volume, decode_volume, decode_volume_claim
 from extender._model.spec import FIELDS
 from extender._scheduling.feed_runner import FeedRunner, feeds_of
 from extender._scheduling.objects import ReadableObjects
@@ -20,11 +25,18 @@ from extender._scheduling.view import ClusterView
 _MAX_STALENESS = 3600  # one list is enough, so a user who may not watch is served too
 
 
-async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) -> Engine:
+class LiveCluster(NamedTuple):
+    engine: Engine
+    volumes: dict[str, Volume]  # by the key of their claim
+    volumes_error: str | None
+
+
+async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) -> LiveCluster:
     """The result is a still picture, with a stopped clock."""
     stopped_at: float | None = None
     engine = Engine(lambda: stopped_at or time.time())
     engine.apply(policy)
+    deadline = time.monotonic() + timeout
     try:
         async with connect(kubeconfig) as client:
             view = ClusterView(client, engine.cache, lambda pod: FIELDS, _MAX_STALENESS)
@@ -46,10 +58,30 @@ async def load_cluster(policy: Policy, kubeconfig: Path | None, timeout: float) 
                 viewing.cancel()
                 feeds.follow([])
                 await asyncio.wait([viewing])
+            volumes, volumes_error = await _volumes(client, engine, deadline - time.monotonic())
     except CredentialsError as error:
         raise click.ClickException(str(error)) from error
     stopped_at = time.time()
-    return engine
+    return LiveCluster(engine, volumes, volumes_error)
+
+
+async def _volumes(
+    client: KubeClient, engine: Engine, timeout: float
+) -> tuple[dict[str, Volume], str | None]:
+    """The rest of the report needs no right to them, so an error is only passed on."""
+    if not any(pod.spec.claims for pod in engine.cache.placed.values() if not pod.decode_error):
+        return {}, None
+    try:
+        async with asyncio.timeout(timeout):
+            pages = ApiSource(client, VOLUME_CLAIMS, decode_volume_claim).list()
+            claims = {each.key: each.volume async for page in pages for each in page.items}
+            listed = ApiSource(client, VOLUMES, decode_volume).list()
+            volumes = {each.key: each async for page in listed for each in page.items}
+    except ApiError as error:
+        return {}, " ".join(str(error).split())
+    except TimeoutError:
+        return {}, "they were not listed in time; raise --timeout"
+    return {key: volumes[name] for key, name in claims.items() if name in volumes}, None
 
 
 def _freeze(feed: Feed) -> None:

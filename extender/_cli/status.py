@@ -9,7 +9,7 @@ from extender._cli.remote import Remote, remote_options
 from extender._cli.terminal import Cell, Row, bar, plural, print_json, say, section, table
 from extender._model.duration import format_duration
 from extender._model.quantity import format_amount
-from extender._model.reports import Binder, Resource, RuleStatus, Status
+from extender._model.reports import Binder, Breaches, Resource, RuleStatus, Status
 
 _MAX_ROWS, _MAX_REPORT_ROWS = 10, 40
 
@@ -30,10 +30,7 @@ def status(remote: Remote, output: str) -> None:
     )
     section(
         ["RULE", "PLUGIN", "MODE", "WEIGHT", "STATE"],
-        [
-            [r.name, r.plugin, r.mode, str(r.weight), _state(not r.silenced, "active", "silenced")]
-            for r in report.rules
-        ],
+        [[r.name, r.plugin, r.mode, str(r.weight), _rule_state(r)] for r in report.rules],
     )
     section(
         ["INFORMER", "HANDLER", "STATE", "BACKLOG"],
@@ -96,6 +93,12 @@ def _state(good: bool, if_good: str, if_not: str) -> Cell:
     return Cell(if_good, "green") if good else Cell(if_not, "red")
 
 
+def _rule_state(rule: RuleStatus) -> Cell:
+    if rule.breaches and rule.breaches.pods:
+        return Cell(f"active, broken by {plural(rule.breaches.pods, 'pod')}", "red")
+    return _state(not rule.silenced, "active", "silenced")
+
+
 def _usage(name: str, resource: Resource) -> Row:
     share = resource.requests / (resource.allocatable or 1)
     return [
@@ -120,6 +123,8 @@ def _describe_rule(rule: RuleStatus, standby: bool) -> None:
             " those it accepted no node at all."
         )
         section(["WORKLOAD", "REFUSED"], [[w, f"{n:,}"] for w, n in audit.workloads.items()])
+    if rule.breaches:
+        _describe_breaches(rule.name, rule.breaches)
     if rule.report or rule.groups:
         say()
         say(f"Rule {rule.name} reports:")
@@ -131,6 +136,23 @@ def _print_rows(found: list[dict[str, str | float]]) -> None:
     columns = list(dict.fromkeys(name for row in found for name in row))
     rows = [[str(row.get(name, "")) for name in columns] for row in found[:_MAX_REPORT_ROWS]]
     section([name.upper() for name in columns], rows, len(found) - _MAX_REPORT_ROWS)
+
+
+def _describe_breaches(rule: str, found: Breaches) -> None:
+    if found.pods:
+        say()
+        say(
+            f"Rule {rule} is broken by {plural(found.pods, 'running pod')}, of which"
+            f" {'' if found.excess_complete else 'at least '}{found.excess:,} would have to move."
+        )
+        rows = [
+            [each.node, each.newest_pod, f"{each.excess:,}", each.tally or each.reason]
+            for each in found.largest
+        ]
+        section(["NODE", "NEWEST POD", "TO MOVE", "BREACH"], rows, found.count - len(rows))
+    if found.unjudged:
+        say()
+        say(f"Rule {rule} cannot judge {plural(found.unjudged, 'running pod')}: {found.error}")
 
 
 def _list_exceptions(report: Status) -> None:

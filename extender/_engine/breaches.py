@@ -17,12 +17,12 @@ from extender._engine.excess import (
     SMALL_STEPS,
     Budget,
     ExcessSearch,
-    Steps,
     in_steps,
     newest_first,
 )
 from extender._engine.rule import Rule
-from extender._engine.trial import Trial
+from extender._engine.steps import Steps
+from extender._engine.trial import Trial, Whole
 from extender._framework.plugin import overrides
 from extender._model.pod import Pod
 from extender._model.reasons import Refusal
@@ -38,6 +38,7 @@ class Breach:
 
     refusal: Refusal
     figures: str | None  # those that the first pod would meet if it arrived now
+    tally: str | None  # the plugin's figures with all of them in place
     pods: list[Pod] = field(default_factory=list)  # newest first
     excess: Sequence[Pod] = ()  # the fewest that would have to leave, newest first
     complete: bool = True  # or `excess` is only the first of them
@@ -86,6 +87,15 @@ class BreachScan:
         self._until = min((each.until for each in findings.values()), default=math.inf)
         self.breaches = list(chain.from_iterable(each.breaches for each in findings.values()))
         self.judged = sum(each.judged for each in findings.values())
+
+    def retry_failures(self, whole: Whole) -> None:
+        """Have the next update judge those pods again, with their specs."""
+        self._trial.whole, self._is_local, self._version = whole, self._trial.is_local, None
+        self._findings = {
+            key: found
+            for key, found in self._findings.items()
+            if not any(each.refusal.plugin_failed for each in found.breaches)
+        }
 
     def _latest(self) -> Hashable:
         return int(self._host.domains.generations.max()), self._exemptions()
@@ -199,7 +209,7 @@ class _Inquiry:
         return None
 
     def _begin(self, pod: Pod, offence: tuple[Refusal, str | None]) -> Breach:
-        breach = Breach(*offence)
+        breach = Breach(*offence, self._trial.tally(pod))
         self.breaches.append(breach)
         self._begun.setdefault((pod.node_name, breach.refusal), []).append(breach)
         return breach

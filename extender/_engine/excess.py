@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import (
     Callable,
     Collection,
-    Generator,
     Hashable,
     Iterable,
     Iterator,
@@ -19,15 +18,15 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import ExitStack
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from extender._engine.engine import Engine
 from extender._engine.rule import Rule
-from extender._engine.trial import Trial
+from extender._engine.steps import Steps
+from extender._engine.trial import Trial, missing_data
 from extender._model.pod import Pod
-
-T = TypeVar("T")
-Steps = Generator[None, None, T]  # the cluster may change at each yield, so no what-if spans one
 
 _MAX_REORDERED = 256  # pods in a breach, which is more than a node has
 _MAX_SHAPES = 16
@@ -56,13 +55,14 @@ def is_in_excess(engine: Engine, rule: Rule, pod: Pod, gone: Iterable[str] = ())
     """Whether this placed pod's leaving would reduce a breach of the rule, as things are now.
 
     Terminating pods, holds and the UIDs in `gone` do not count. It is true of every pod of a group
-    that is over its cap, since any of them would do. In doubt, it is false.
+    that is over its cap, since any of them would do. In doubt, it is false: so also
+    if the plugin reads a part of the spec that `pod` lacks.
     """
-    trial, gone = Trial(engine, rule), set(gone)
+    trial, gone = Trial(engine, rule, lambda each: replace(each, spec=pod.spec)), set(gone)
     placed = trial.current(pod)
     if placed is None or placed.terminating or placed.uid in gone:
         return False
-    if rule.spec.plugin.transient or rule.silence:
+    if rule.spec.plugin.transient or missing_data(rule):
         return False
     domains = rule.host.domains
     nodes: Collection[str] = domains.by_node

@@ -1,19 +1,25 @@
 """Describes breaches, for `status` and for `check --live`."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from extender._engine.breaches import Breach, BreachScan
 from extender._engine.engine import Engine
 from extender._engine.excess import UNLIMITED
 from extender._engine.explain import rejected_nodes
 from extender._engine.rule import Rule
+from extender._engine.steps import finish
+from extender._engine.stranded import find_stranded
+from extender._engine.trial import missing_data
 from extender._model import reports
+from extender._model.claims import Volume
 
 _SHOWN = 10
 
 
-def find_breaches(engine: Engine) -> reports.Findings:
+def find_breaches(
+    engine: Engine, volumes: Mapping[str, Volume], volumes_error: str | None
+) -> reports.Findings:
     """Of every rule, whatever its mode, in one go."""
     nodes = engine.cache.nodes
     serving = [node for node in nodes.values() if not node.leaving]
@@ -23,6 +29,8 @@ def find_breaches(engine: Engine) -> reports.Findings:
         draining_nodes=len(nodes) - len(serving),
         rejected=rejected_nodes(engine),
         rules=[_findings(engine, rule) for rule in engine.rules],
+        stranded=list(find_stranded(engine, volumes)),
+        volumes_error=volumes_error,
     )
 
 
@@ -46,22 +54,28 @@ def summarize(breaches: Sequence[Breach]) -> reports.Breaches:
 
 def _summary(breach: Breach) -> reports.BreachSummary:
     newest, sizes = breach.pods[0], (len(breach.pods), len(breach.excess))
-    return reports.BreachSummary(breach.refusal.text, newest.node_name, newest.key, *sizes)
+    return reports.BreachSummary(
+        breach.refusal.text, breach.tally, newest.node_name, newest.key, *sizes
+    )
 
 
 def _in_full(breach: Breach) -> reports.Breach:
     return reports.Breach(
         reason=breach.refusal.text,
         figures=breach.figures,
+        tally=breach.tally,
         nodes=sorted({pod.node_name for pod in breach.pods}),
         pods=[pod.key for pod in breach.pods],
         excess=[pod.key for pod in breach.excess],
+        plugin_failed=breach.refusal.plugin_failed,
     )
 
 
 def _findings(engine: Engine, rule: Rule) -> reports.RuleFindings:
     scan = BreachScan(engine, rule, UNLIMITED)
-    for _ in () if rule.silence else scan.update():
-        pass
+    if (note := missing_data(rule)) is None:
+        finish(scan.update())
     breaches = list(map(_in_full, sorted(scan.breaches, key=_largest_first)))
-    return reports.RuleFindings(*rule.spec.summary, rule.silence, scan.judged, breaches)
+    return reports.RuleFindings(
+        *rule.spec.summary, note, scan.judged, rule.spec.plugin.transient, breaches
+    )

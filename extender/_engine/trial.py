@@ -9,14 +9,26 @@ from extender._framework.plugin import overrides
 from extender._model.pod import Pod
 from extender._model.reasons import Refusal
 
+Whole = Callable[[Pod], Pod | None]  # the pod with its whole spec, if that is at hand
+
+
+def missing_data(rule: Rule) -> str | None:
+    """Why the rule cannot be tried. What a stale feed says must never have a pod moved."""
+    for name, feed in rule.host.feeds.items():
+        if reason := feed._status().not_ready_reason:
+            return rule.silence or f"waiting for its feed {name}: {reason}"
+    return None
+
 
 class Trial:
     """Its verdicts are for pods that `current` has returned since the last await.
 
-    A placed pod lacks most of its spec, so a sound plugin may raise here. That is not logged.
+    A placed pod lacks most of its spec, so a sound plugin may raise until `whole` supplies it. That
+    is not logged.
     """
 
-    def __init__(self, engine: Engine, rule: Rule) -> None:
+    def __init__(self, engine: Engine, rule: Rule, whole: Whole = lambda pod: None) -> None:
+        self.whole = whole
         self.rule, self._host, self._plugin = rule, rule.host, rule.host.plugin
         self._engine, self._cache = engine, engine.cache
 
@@ -34,7 +46,9 @@ class Trial:
         node = self._cache.nodes.get(counted.node_name)
         if node is None or node.leaving or not self._host.governs(node):
             return None
-        return None if counted.decode_error or self._engine.exemption(counted) else counted
+        if counted.decode_error or self._engine.exemption(counted):
+            return None
+        return self.whole(counted) or counted
 
     def holds_on(self, nodes: Collection[str]) -> list[str]:
         """A hold counts like a pod, often beside the victim that it replaces. It breaks nothing."""
@@ -91,6 +105,12 @@ class Trial:
 
     def figures(self, pod: Pod) -> str | None:
         return self._host.figures(pod, self._cache.nodes[pod.node_name])
+
+    def tally(self, pod: Pod) -> str | None:
+        with suppress(Exception, SystemExit):
+            tally = self._plugin.tally(pod, self._cache.nodes[pod.node_name])
+            return None if tally is None else str(tally)
+        return None
 
     def shape(self, pod: Pod) -> Hashable | None:
         return _key(self._plugin.shape, pod)

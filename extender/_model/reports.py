@@ -44,6 +44,7 @@ class Audit(Report):
 
 class BreachSummary(Report):
     reason: str
+    tally: str | None
     node: str  # that of its newest pod
     newest_pod: str
     pods: int
@@ -68,6 +69,7 @@ class RuleStatus(Rule):
     audit: Audit | None
     groups: list[dict[str, str | float]]
     usage: list[tuple[str, str, float, float]]  # node, resource, use and capacity
+    breaches: Breaches | None
 
 
 class Check(Report):
@@ -236,15 +238,27 @@ class Breach(Report):
 
     reason: str
     figures: str | None  # those that the first pod would meet if it arrived now
+    tally: str | None  # the plugin's figures with all the pods in place
     nodes: list[str]
     pods: list[str]
     excess: list[str]  # the fewest that would have to move
+    plugin_failed: bool  # so it is not known whether they break it
 
 
 class RuleFindings(Rule):
     note: str | None
     pods_judged: int
+    passing: bool  # its breaches end by themselves
     breaches: list[Breach]
+
+
+class Stranded(Report):
+    """A pod that the rules would refuse on every node that has its volumes."""
+
+    pod: str
+    claims: list[str]
+    rules: list[str]
+    enforced: bool  # or it would be so only once the rules in audit are enforced
 
 
 class Findings(Report):
@@ -253,3 +267,5 @@ class Findings(Report):
     draining_nodes: int
     rejected: list[RejectedNode]
     rules: list[RuleFindings]
+    stranded: list[Stranded]
+    volumes_error: str | None  # why no pod's volumes were looked at

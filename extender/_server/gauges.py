@@ -71,7 +71,16 @@ class Gauges(Collector):
         for name, amounts in ("allocatable", totals.allocatable), ("requested", totals.requests):
             values = ("cpu", amounts["cpu"] / 1000), ("memory", amounts["memory"])
             yield _family(f"resource_{name}", f"Cores and bytes {name}", ["resource"], values)
+        yield from self._of_breaches()
         yield from self._of_plugins()
+
+    def _of_breaches(self) -> Iterator[GaugeMetricFamily]:
+        rules, report = self._extender.engine.rules, self._extender.breaches.report
+        found = {rule.name: each for rule in rules if (each := report(rule))}
+        pods = [(name, each.pods) for name, each in found.items()]
+        yield _family("breaching_pods", "Running pods that break the rule", ["rule"], pods)
+        excess = [(name, each.excess) for name, each in found.items()]
+        yield _family("excess_pods", "The fewest that would have to leave", ["rule"], excess)
 
     def _of_plugins(self) -> Iterable[GaugeMetricFamily]:
         families: dict[str, GaugeMetricFamily] = {}

@@ -45,6 +45,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
                 extender.audit.report(rule),
                 rule.host.group_rows(),
                 list(rule.host.usage()),
+                extender.breaches.report(rule),
             )
             for rule in engine.rules
         ],

@@ -20,10 +20,12 @@ HEALTHY = {
     "extender_plan_version": 3,
     "extender_policy_rejected": 0,
     "extender_rejected_rules": 0,
+    "extender_excess_pods": 0,
     "extender_feed_current": 1,
     "extender_missing_rights": 0,
 }
 LABELS = {
+    "extender_excess_pods": ',rule="cap"',
     "extender_feed_current": ',rule="load",feed="samples"',
     "extender_missing_rights": ',verb="create",resource="pods/eviction"',
 }
@@ -44,6 +46,7 @@ FAULTS = [
     ("ab", {"extender_plan_version": 1}, []),
     ("a", {"extender_policy_rejected": 1}, ["PolicyRejected"]),
     ("a", {"extender_rejected_rules": 2}, ["RuleRejected"]),
+    ("a", {"extender_excess_pods": 2}, ["RuleBroken"]),
     ("a", {"extender_feed_current": 0}, ["FeedNotCurrent"]),
     ("a", {"extender_missing_rights": 1}, ["MissingRights"]),
 ]

@@ -77,7 +77,8 @@ def test_only_groups_above_their_cap_are_reported(api, live):
     ]
     text = live(rules)
     assert "cap GroupCap audit broken by 8 of 12 pods, on 3 nodes" in words(text)
-    assert "Figures: 2 of 2 pods with team=red in a, before placing default/red-" in words(text)
+    assert "3 nodes; 4 would have to move" in words(text)
+    assert "Today: 3 of 2 pods with team=red in a To move: default/red-" in words(text)
     assert f"Rule cap: node has no label {ZONE} Nodes: bare" in words(text)
     assert max(map(len, text.splitlines())) <= 80
 

@@ -75,6 +75,7 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
     wait_until(lambda: value("policy_rejected"))
     assert (value("policy_rejections_total"), value("plan_version")) == (1, 1)
 
+    wait_until(lambda: extender.status()["rules"][0]["breaches"])
     families = scrape(extender)
     served = {
         family.name + "_total" * (family.type == "counter"): (

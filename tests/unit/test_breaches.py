@@ -12,7 +12,9 @@ from extender._engine.breaches import BreachScan
 from extender._engine.excess import UNLIMITED, Budget, is_in_excess
 from extender._scheduling.breaches import BreachWatch
 from extender._telemetry import metrics
+from extender.sandbox._device_plugin import gpu_node
 from tests.support.clock import VirtualClock
+from tests.support.gpus import cluster_with, gpu_pod, quota
 from tests.support.model import NOW, World, make_metadata, make_node, make_pod, make_policy
 
 ZONE = "topology.kubernetes.io/zone"
@@ -57,6 +59,10 @@ def test_the_newest_of_each_group_above_its_cap_are_its_excess():
     assert found(world) == [
         (["blue0", "blue1", "blue2"], ["blue0"]),
         (["red0", "red1", "red2", "red3"], ["red0", "red1"]),
+    ]
+    assert [each.tally for each in scanned(world).breaches] == [
+        "3 of 2 pods with team=blue in a",
+        "4 of 2 pods with team=red in a",
     ]
 
 
@@ -277,3 +283,54 @@ async def test_a_plugin_that_cannot_judge_placed_pods_says_so_and_raises_no_alar
     assert watch.of(world.engine.rules[0]) == []
     assert metrics.PLUGIN_ERRORS.labels("volumes", "ReadsVolumes")._value.get() == 0
     assert task.cancel()
+
+
+class Specs:
+    """Stands for the API server, which has lost the pod `gone`."""
+
+    def __init__(self):
+        self.requests, self._specs = [], {}
+
+    def known(self, pod):
+        return replace(pod, spec=self._specs[pod.uid]) if pod.uid in self._specs else None
+
+    async def fetch(self, pod):
+        self.requests.append(pod.name)
+        if pod.name != "gone":
+            volumes = [{"name": "v", "emptyDir": {}}] if pod.name == "mounts" else []
+            self._specs[pod.uid] = make_pod(pod.name, volumes=volumes).spec
+        return self.known(pod)
+
+
+async def test_the_spec_that_a_plugin_reads_is_fetched_once():
+    clock, specs, rule = VirtualClock(), Specs(), {"name": "volumes", "plugin": "ReadsVolumes"}
+    pods = [placed(name, "a") for name in ("gone", "mounts", "plain")]
+    world = World([rule], zones("a"), pods, [ReadsVolumes], clock=clock)
+    watch, [rule] = BreachWatch(world.engine, clock, specs), world.engine.rules
+    task = asyncio.create_task(watch.run(lambda: True))
+    await clock.advance(30)
+
+    [breach] = watch.of(rule)
+    assert [pod.name for pod in breach.excess] == ["mounts"]
+    assert is_in_excess(world.engine, rule, breach.excess[0])
+    assert (specs.requests, watch.report(rule).unjudged) == (["gone", "mounts", "plain"], 1)
+    assert task.cancel()
+
+
+def test_a_gpu_quota_that_is_lowered_is_one_breach_across_nodes():
+    cluster = cluster_with(gpu_node("a", 1), gpu_node("b", 1), quota("q", mem=12000))
+    for index, name in enumerate("aabb"):
+        assert cluster.bind(gpu_pod(f"p{index}", mem=3000), name) is None
+        cluster.advance(1)
+    scan = BreachScan(cluster._engine, cluster._engine.rules[0])
+    list(scan.update())
+    assert scan.breaches == []
+
+    cluster.apply(quota("q", mem=3000))
+    list(scan.update())
+
+    assert [[pod.name for pod in each.excess] for each in scan.breaches] == [["p3", "p2", "p1"]]
+    newest = scan.breaches[0].excess[0]
+    assert is_in_excess(cluster._engine, cluster._engine.rules[0], newest)
+    cluster.set_stale(cluster.plugin.quotas)
+    assert not is_in_excess(cluster._engine, cluster._engine.rules[0], newest)

@@ -98,6 +98,14 @@
   annotations:
     summary: The last edit of a SchedulingRule was rejected, and is not in force.
     description: Run `kubectl get schedulingrules -o wide`.
+- alert: KubeExtenderRuleBroken
+  expr: max by (job, namespace, rule) (extender_excess_pods{{ $job }}) > 0
+  for: 5m
+  labels:
+    severity: warning
+  annotations:
+    summary: Running pods break an enforced rule, and some would have to move.
+    description: Run `extender status`, which lists the largest breaches.
 - alert: KubeExtenderPlansDiffer
   expr: >-
     max by (job, namespace) (extender_plan_version{{ $job }})
