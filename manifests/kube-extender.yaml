@@ -82,7 +82,6 @@ data:
       resourceName: kube-extender-scheduler
       # Half the default, so that a standby usually asks before a leader that gave way has restarted.
       retryPeriod: 1s
-    percentageOfNodesToScore: 100
     podInitialBackoffSeconds: 5
     profiles:
     - schedulerName: extender-scheduler
@@ -272,7 +271,7 @@ spec:
         app.kubernetes.io/version: "0.1.0"
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/scheduler-config: "5671807f9161b90072f3e0d87ce6848c2ba24c3d59e4e41e55474cceac5045b1"
+        checksum/scheduler-config: "bba16a69f1ade6eae39f73fdb79040973b1bc86d0c0883cc73b92a0e9d5436af"
     spec:
       serviceAccountName: kube-extender
       priorityClassName: "kube-extender"

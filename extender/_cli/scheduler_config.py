@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import yaml
 
 from extender._cli.options import FILE, http_url, plugin_option
 from extender._server import scheduler_config as config
+
+if TYPE_CHECKING:
+    from extender._framework.policy import Policy
 
 _KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
 
@@ -22,7 +26,10 @@ _KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
     help="The extender's share in scoring: it adds up to 100 times this to a node's total.",
 )
 @click.option(
-    "--skip-scores", is_flag=True, help="Do not ask the extender for scores, which saves a call."
+    "--skip-scores/--no-skip-scores",
+    default=None,
+    help="Do not ask the extender for scores, which saves a call. Default: only if --policy is"
+    " given, and none of its rules scores.",
 )
 @click.option(
     "--url",
@@ -45,11 +52,11 @@ _KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
 @click.option("--client-certificate", metavar="PATH", help="kube-scheduler's, for mutual TLS.")
 @click.option("--client-key", metavar="PATH", help="Its key.")
 @click.option("--certificate-authority", metavar="PATH", help="Who signed the extender's own.")
-@click.option("--policy", type=FILE, help="Add what kube-scheduler must ignore for this policy.")
+@click.option("--policy", type=FILE, help="Fit the configuration to this policy.")
 @plugin_option
 def scheduler_config(
     weight: int,
-    skip_scores: bool,
+    skip_scores: bool | None,
     url: str,
     scheduler_name: str,
     kubeconfig: str | None,
@@ -71,17 +78,19 @@ def scheduler_config(
         )
     if not kubeconfig and scheduler_name == "default-scheduler":
         kubeconfig = _static_pods_kubeconfig()
-    unadvertised: set[str] = set()
+    rules: Policy = ()
     if policy is not None:
         from extender._cli.loading import policy_from, registry_with
 
-        for rule in policy_from(policy, registry_with(plugins)):
-            unadvertised |= rule.build_plugin().unadvertised_resources
+        rules = policy_from(policy, registry_with(plugins))
+    if skip_scores is None:
+        skip_scores = policy is not None and not any(rule.scores_nodes for rule in rules)
     configuration = config.scheduler_config(
         url=url,
         weight=weight,
         scheduler_name=scheduler_name,
-        unadvertised=unadvertised,
+        unadvertised={name for r in rules for name in r.build_plugin().unadvertised_resources},
+        all_nodes=any(rule.needs_all_nodes for rule in rules),
         skip_scores=skip_scores,
         kubeconfig=kubeconfig,
         tls=config.ClientTls(*tls_files) if tls_files else None,

@@ -54,6 +54,7 @@ def _summary(report: Status) -> list[Row]:
         rows.append(["", Cell(verdict + report.policy_error, "red")])
     warnings = report.policy_warnings[:_MAX_ROWS]
     rows += [["", Cell(f"in force despite a mistake: {each}", "yellow")] for each in warnings]
+    rows += [["", Cell(each, "yellow")] for each in report.configuration_warnings]
     nodes = {"draining": len(report.draining), "rejected": len(report.rejected)}
     pods = {"waiting": report.waiting_pods, "orphaned": len(report.orphans)}
     rows.append(["Binder:", _binder(report.binder)])

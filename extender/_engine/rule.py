@@ -32,9 +32,7 @@ class Rule:
     def __init__(self, spec: RuleSpec, host: PluginHost, surroundings: Surroundings) -> None:
         self.spec, self.host = spec, host
         self.name, self.mode, self.weight = spec.entry.name, spec.entry.mode, spec.weight
-        self.scores_nodes = self.weight > 0 and (
-            self.mode == "prefer" or (self.mode == "enforce" and overrides(spec.plugin, "score"))
-        )
+        self.scores_nodes = spec.scores_nodes
         self.allocates = self.mode == "enforce" and overrides(spec.plugin, "allocate")
         self.makes_room = spec.entry.move or spec.entry.preempt or spec.entry.scale_up
         self.failure = Refusal("its plugin failed", self.name, plugin_failed=True)

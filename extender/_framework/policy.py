@@ -82,6 +82,17 @@ class RuleSpec:
         return 1 if requested or not self.plugin.scores_on_request else 0
 
     @property
+    def scores_nodes(self) -> bool:
+        has_scores = self.entry.mode == "enforce" and overrides(self.plugin, "score")
+        return self.weight > 0 and (has_scores or self.entry.mode == "prefer")
+
+    @property
+    def needs_all_nodes(self) -> bool:
+        """Whether it chooses the best nodes, which a sample may lack."""
+        picks = self.entry.mode == "enforce" and overrides(self.plugin, "picks_node")
+        return picks or bool(self.entry.shortlist)
+
+    @property
     def summary(self) -> tuple[str, str, str, int]:
         return self.entry.name, self.entry.plugin, self.entry.mode, self.weight
 

@@ -172,6 +172,7 @@ class Status(Report):
     policy_valid: bool  # if so, `policy_error` is about publishing or about objects
     rejected_rules: list[RejectedRule]
     policy_warnings: list[str]  # mistakes in rules that stay in force
+    configuration_warnings: list[str]  # where kube-scheduler's does not fit the policy
     feeds: list[Check]
     holds: list[Hold]
     placeholders: list[Placeholder]

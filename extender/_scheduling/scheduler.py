@@ -1,13 +1,14 @@
 """The verbs. Each waits for whatever it needs, and then decides without another await."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from extender._engine.engine import Engine, Filtered, Priorities
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED
 from extender._scheduling.binding.binder import Binder, Binding
 from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.configuration import ConfigurationCheck
 from extender._scheduling.gate import Gate
 from extender._scheduling.journal import Journal, summarize
 from extender._scheduling.pending.holds import HoldKeeper
@@ -32,7 +33,10 @@ class Scheduler:
     preemption: Preemption
     journal: Journal
     sync_timeout: float
-    _held: LogThrottle = field(default_factory=lambda: LogThrottle(interval=60))
+
+    def __post_init__(self) -> None:
+        self.configuration = ConfigurationCheck(self.engine)
+        self._held = LogThrottle(interval=60)
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         previous_bind = self.binder.previous_bind
@@ -57,6 +61,7 @@ class Scheduler:
             previous_bind.note_refusal()
         if result.feasible:
             previous_bind.expect_bind(pod.uid)
+            self.configuration.note_filter(pod, names, result)
             self._note_passed(record, pod, len(names), result)
         elif names:
             waiter = self.pending.note_refused(record, names, result.refused)
@@ -70,6 +75,7 @@ class Scheduler:
         return result
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Priorities:
+        self.configuration.note_prioritize()
         await self._pass_gate("prioritize", pod)
         priorities = self.engine.priorities(pod, names)
         log.debug("Scored pod", pod=pod.key, nodes=len(names), preferred=len(priorities.names))
@@ -77,6 +83,7 @@ class Scheduler:
 
     async def bind(self, binding: Binding) -> str | None:
         """Returns the error, or None if the pod is bound to the node."""
+        self.configuration.note_bind(binding.uid)
         return await self.binder.bind(binding)
 
     async def preempt(self, pod: Pod, proposed: Mapping[str, Victims]) -> dict[str, Victims]:

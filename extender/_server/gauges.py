@@ -23,6 +23,7 @@ class Gauges(Collector):
         totals, waiters = Totals.of(cache), extender.pending.table.waiting()
         waiters = [each for each in waiters if each.wait.is_ours]
         ledger = extender.room.moves.under_way.ledger
+        misfits = extender.scheduler.configuration.warnings
         placeholders = extender.room.scale_up.placeholders()
         oldest = min((waiter.wait.since for waiter in waiters), default=now)
         for name, meaning, value in (
@@ -46,6 +47,7 @@ class Gauges(Collector):
             ),
             ("moves_under_way", "Moves whose places are held", len(ledger.moves)),
             ("failed_move_workloads", "Workloads left alone after a failure", len(ledger.failed)),
+            ("configuration_warnings", "Misfits of kube-scheduler to the policy", len(misfits)),
             ("waiting_pods", "Pods refused on every node offered", len(waiters)),
             ("oldest_waiting_pod_age_seconds", "The longest wait of those", max(0, now - oldest)),
         ):

@@ -23,6 +23,7 @@ def scheduler_config(
     scheduler_name: str = DEFAULT_NAME,
     unadvertised: Collection[str] = (),
     skip_scores: bool = False,
+    all_nodes: bool = False,
     kubeconfig: str | None = None,
     tls: ClientTls | None = None,
 ) -> dict[str, Any]:
@@ -47,8 +48,7 @@ def scheduler_config(
             "resourceNamespace": "kube-system",
             "resourceName": scheduler_name.replace("default-scheduler", "kube-scheduler"),
         },
-        # With sampling, the one node that the rules accept may never be offered.
-        "percentageOfNodesToScore": 100,
+        **({"percentageOfNodesToScore": 100} if all_nodes else {}),
         # While a refused pod backs off, new pods go first. A pod that met an error waits this out
         # too, so the maximum stays at its default of 10s.
         "podInitialBackoffSeconds": 5,

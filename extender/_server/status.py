@@ -78,6 +78,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         ],
         rejected_rules=[reports.RejectedRule(*e) for e in extender.plan.rejected_rules.items()],
         policy_warnings=[each for rule in engine.rules for each in rule.spec.warnings],
+        configuration_warnings=extender.scheduler.configuration.warnings,
         feeds=[_check(feed.check) for feed in feeds_of(engine.rules)],
         holds=[describe_hold(hold, now) for hold in cache.holds.values()],
         placeholders=[reports.Placeholder(each.key, age(each.created)) for each in placeholders],

@@ -40,6 +40,7 @@ _API_SERVER_FLAGS = (
     "--enable-priority-and-fairness=false",
 )
 _BACKOFF = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1}
+_ALL_NODES = {"percentageOfNodesToScore": 100}  # so that one refusal is final
 _FEED_PATIENCE = 10.0
 _FIRST_BATCH, _LAST_BATCH = 16, 512
 
@@ -289,7 +290,7 @@ class _Run:
         }
         config = scheduler_config(scheduler_name=SCHEDULER_NAME, unadvertised=unadvertised)
         return self._sandbox.start_scheduler(
-            extender, config={"profiles": config["profiles"], **_BACKOFF}, flags=flags
+            extender, config={"profiles": config["profiles"], **_ALL_NODES, **_BACKOFF}, flags=flags
         )
 
     def _note_order(self, placement: Placement, added: list[Template]) -> None:

@@ -81,8 +81,9 @@ scheduler:
     pullPolicy: IfNotPresent
   # How much the extender's scores count beside kube-scheduler's own, whose weights are 1 to 3.
   extenderWeight: 5
-  # Do not ask the extender for scores. Pods are scheduled faster, and rules only refuse.
-  skipScores: false
+  # Do not ask the extender for scores, which saves a call for each pod. If it is unset, they are
+  # skipped unless a rule in `policy` scores, or ruleObjects is enabled.
+  skipScores: null
   # Fields of kube-scheduler's profile, such as plugins and pluginConfig.
   profile: {}
   # kube-scheduler's rate of requests to the API server. Its defaults are {qps: 50, burst: 100}.

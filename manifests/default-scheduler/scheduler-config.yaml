@@ -4,7 +4,6 @@ kind: KubeSchedulerConfiguration
 clientConnection:
   # kube-scheduler ignores its --kubeconfig flag once it has --config.
   kubeconfig: /etc/kubernetes/scheduler.conf
-percentageOfNodesToScore: 100
 podInitialBackoffSeconds: 5
 profiles:
 - schedulerName: default-scheduler

@@ -43,6 +43,24 @@ def test_scheduler_configuration_is_what_the_extender_prints(render, skip):
     assert config.items() >= expected.items()
 
 
+CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(CAP | fields for fields in ({}, {"weight": 2}, {"mode": "prefer"}, {"shortlist": 5})),
+        {"name": "gpu", "plugin": "GPUShare"},
+        {"name": "load", "plugin": "LoadAware", "args": {"max": {"cpu": "80%"}}},
+    ],
+)
+def test_nodes_and_scores_are_asked_for_as_the_extender_would_print(render, rule):
+    objects = render(policy={"rules": [rule]})
+    config, [spec] = configuration(objects), parse_policy(policy_text(objects), registry_with([]))
+    assert (config.get("percentageOfNodesToScore") == 100) == spec.needs_all_nodes
+    assert bool(config["extenders"][0]["prioritizeVerb"]) == spec.scores_nodes
+
+
 def test_policy_edit_does_not_roll_the_pods(render):
     policy = "  # indented, with {{ braces }} and no final newline\nrules: []"
     edited = render(policy=policy)

@@ -16,7 +16,7 @@ _PASSED_SECONDS = 30.0
 UNSEEN_SECONDS = 120.0  # for which a pod may be missing from a lagging watch, and not be gone
 _SAME_CYCLE = 0.5
 _MAX_VETOED = 20
-_LEAST_SAMPLE = 100  # kube-scheduler never stops looking before it has this many nodes
+LEAST_SAMPLE = 100  # kube-scheduler never stops looking before it has this many nodes
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode  # several times quicker than repr
 
@@ -68,7 +68,7 @@ class PendingPods:
         self._end_pass(record)
         wait = record.wait = record.wait or Wait(now)
         wait.offer, wait.vetoed, wait.by_scheduler = engine.pack(offered), {}, not offered
-        wait.is_sample = _LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
+        wait.is_sample = LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
         wait.refused_at, wait.unanswered, wait.contended = now, 0, CONTENDED in refusals
         wait.refused_by = frozenset(each.rule for each in refusals if each.rule)
         wait.alike = hash((engine.equivalence_key(record.pod), wait.is_sample or wait.offer))

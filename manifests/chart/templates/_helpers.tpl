@@ -93,6 +93,17 @@ matches a pattern, one to a line.
 {{- if or .Values.gpuShare.enabled (regexMatch "(?m)^[\"']?GPUShare$" $plugins) }}true{{ end -}}
 {{- end }}
 
+{{/* Unless it is set, only if no rule can score. A SchedulingRule could start to at any time. */}}
+{{- define "kube-extender.skipsScores" -}}
+{{- $plugins := include "kube-extender.policyValues" (dict "root" . "field" "plugin") -}}
+{{- $others := regexReplaceAll "(?m)^[\"']?(GroupCap|StartupThrottle|LimitsOvercommit|ResourceFit)$" $plugins "" | trim -}}
+{{- $asked := include "kube-extender.policyValues" (dict "root" . "field" "weight|shortlist|strategy") -}}
+{{- $prefers := contains "prefer" (include "kube-extender.policyValues" (dict "root" . "field" "mode")) -}}
+{{- $mayScore := or $others $asked $prefers .Values.ruleObjects.enabled .Values.gpuShare.enabled -}}
+{{- $set := .Values.scheduler.skipScores -}}
+{{- if ternary $set (not $mayScore) (kindIs "bool" $set) }}true{{ end -}}
+{{- end }}
+
 {{/* As JSON: the resource that counts cards, those that ask for a part of each, and those that no node lists. */}}
 {{- define "kube-extender.gpuResources" -}}
 {{- $names := list -}}
@@ -162,14 +173,16 @@ leaderElection:
   resourceName: {{ include "kube-extender.fullname" . }}-scheduler
   # Half the default, so that a standby usually asks before a leader that gave way has restarted.
   retryPeriod: 1s
+{{- if or (include "kube-extender.sharesGpus" .) (include "kube-extender.policyValues" (dict "root" . "field" "shortlist")) }}
 percentageOfNodesToScore: 100
+{{- end }}
 podInitialBackoffSeconds: 5
 profiles:
 {{ include "kube-extender.profile" . }}
 extenders:
 - urlPrefix: http://127.0.0.1:8888
   filterVerb: filter
-  prioritizeVerb: {{ if .Values.scheduler.skipScores }}""{{ else }}prioritize{{ end }}
+  prioritizeVerb: {{ if include "kube-extender.skipsScores" . }}""{{ else }}prioritize{{ end }}
   bindVerb: bind
   preemptVerb: preempt
   weight: {{ .Values.scheduler.extenderWeight }}

@@ -1,4 +1,5 @@
-# For GPUShare, whose node lock is an annotation. Also give scheduler-config.yaml the `profiles` that
+# For GPUShare, whose node lock is an annotation. Also give scheduler-config.yaml the
+# `profiles` and the `percentageOfNodesToScore` that
 # `extender scheduler-config --scheduler-name default-scheduler --policy FILE` prints.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,0 +1,60 @@
+"""kube-scheduler offers a sample of the nodes, and the rules accept one that is not in it."""
+
+import pytest
+
+from extender.sandbox import node, pod, wait_until
+from tests.support.scenes import ONE_PER_NODE, broker, priority_class, wait_for_bind
+
+NODES = 600
+SAMPLED = {"percentageOfNodesToScore": 5}  # so a hundred, which is the least
+NAMES = [f"n{n:03}" for n in range(NODES)]
+
+
+@pytest.fixture
+def nodes(api):
+    api.create_all(node(name, labels={"own": name}) for name in NAMES)
+
+
+def test_a_pod_lands_on_its_one_node_and_nobody_is_disturbed(api, proxy, enforce, nodes):
+    free = NAMES[100::150]
+    api.create(priority_class("high", 100))
+    api.create_all(broker(f"on-{name}", name) for name in NAMES if name not in free)
+    eager = {"preempt": True, "scaleUp": True, "move": True}
+    extender = enforce(
+        ONE_PER_NODE[0] | eager, config=SAMPLED, flags=["--no-scale-down-protection"]
+    )
+
+    for n in range(len(free)):
+        api.create(broker(f"new-{n}", priorityClassName="high"))
+        assert wait_for_bind(api, f"new-{n}") in free
+
+    assert any(b"nominatedNodeName" in each.body for each in proxy.requests("patch", "pods/status"))
+    assert not proxy.requests("create", "pods/eviction")
+    assert not extender.log_lines("Created placeholder")
+
+
+def test_a_hint_that_fails_is_followed_by_the_next(api, enforce, nodes):
+    """The profile adds an affinity, of which the extender's model knows nothing."""
+    closed, usable = NAMES[250:252], NAMES[590]
+    api.create_all(broker(f"on-{name}", name) for name in NAMES if name not in [*closed, usable])
+    term = {"matchExpressions": [{"key": "own", "operator": "NotIn", "values": closed}]}
+    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    settings = [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]
+    profile = {"schedulerName": pod("any")["spec"]["schedulerName"], "pluginConfig": settings}
+    config = SAMPLED | {"profiles": [profile]}
+    enforce(*ONE_PER_NODE, config=config, flags=["--no-scale-down-protection"])
+
+    api.create(broker("new"))
+
+    assert wait_for_bind(api, "new") == usable
+
+
+def test_a_policy_that_does_not_get_all_nodes_or_its_scores_says_so(api, enforce, nodes):
+    packing = {"name": "fit", "plugin": "ResourceFit", "shortlist": 3}
+    extender = enforce(packing, config=SAMPLED, extender_config={"prioritizeVerb": ""})
+
+    api.create(pod("web"))
+
+    wait_until(lambda: len(extender.status()["configurationWarnings"]) == 2)
+    assert extender.metric("extender_configuration_warnings") == 2
+    assert extender.log_lines("only a sample") and extender.log_lines("does not ask for scores")
