@@ -295,6 +295,10 @@ spec:
         - --peer-selector=app.kubernetes.io/name=kube-extender,app.kubernetes.io/instance=kube-extender
         - --placeholder-namespace=kube-extender
         - --placeholder-form=cluster-autoscaler
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
         ports:
         - name: health
           containerPort: 8081

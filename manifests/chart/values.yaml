@@ -61,7 +61,7 @@ gpuShare:
 plugins: {}
 
 extender:
-  # More flags for `extender serve`, such as --log-format=json.
+  # More flags for `extender serve`, such as --log-format=json or --max-moves=10.
   extraArgs: []
   env: []
   resources:

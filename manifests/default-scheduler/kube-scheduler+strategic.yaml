@@ -53,6 +53,10 @@ spec:
     - --binder-lease=kube-system/kube-extender-binder
     - --peer-selector=component=kube-scheduler
     env:
+    - name: POD_NAME
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - {name: POD_NAMESPACE, value: kube-system}
     - {name: EXTENDER_TLS_CERT, value: /run/kube-extender/tls.crt}
     - {name: EXTENDER_TLS_KEY, value: /run/kube-extender/tls.key}
     - {name: EXTENDER_CLIENT_CA, value: /run/kube-extender/tls.crt}

@@ -26,7 +26,7 @@ def test_only_the_pods_own_containers_reach_the_verbs_status_and_explain(sandbox
     port = free_port()
     spec = load("kube-scheduler+strategic.yaml", port)["spec"]
     [init], [scheduler, extender] = spec["initContainers"], spec["containers"]
-    env = {each["name"]: each["value"] for each in extender["env"]}
+    env = {each["name"]: each["value"] for each in extender["env"] if "value" in each}
     api.create_all([load("policy.yaml"), node("a")])
     subprocess.run(init["command"] + init["args"], check=True)
     server = sandbox.start_extender(*extender["args"][1:], env=env, wait=False)

@@ -117,7 +117,7 @@ matches a pattern, one to a line.
 {{/* In CEL. An extended resource always has a limit, and charts often write a limit of 0. */}}
 {{- define "kube-extender.asksForGpu" -}}
 {{- $gpu := include "kube-extender.gpuResources" . | fromJson -}}
-(object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(container,
+(dyn(object.spec).?initContainers.orValue([]) + dyn(object.spec).?containers.orValue([])).exists(container,
   {{ toJson (prepend $gpu.fractions $gpu.count) }}.exists(name,
     string(container.?resources.?limits[?name].orValue("0")) != "0"))
 {{- end }}

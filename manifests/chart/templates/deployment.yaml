@@ -68,8 +68,11 @@ spec:
         {{- with .Values.extender.extraArgs }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-        {{- with .Values.extender.env }}
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        {{- with .Values.extender.env }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
         ports:
