@@ -181,6 +181,7 @@ class Survey:
             self.anchors.append(name)
 
     def _judge(self, members: list[Pod]) -> Iterator[None]:
+        yield from self._engine.filters(members[0]).prepare()
         searches: dict[Hashable, _Search] = {}
         own = Arrivals(list)  # for those on anchors, which compete only within their workload
         for pod in members:

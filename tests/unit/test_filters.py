@@ -61,6 +61,16 @@ def test_it_follows_what_ifs_and_leaves_no_trace():
     assert (answers(world, web), answers(world, fan)) == ("no no yes", "no no no")
 
 
+def test_pods_may_come_and_go_while_it_prepares():
+    leaving = [make_pod(name, node=name, labels=WEB) for name in ("x1", "y1")]
+    world, fan = zones(*leaving), make_pod("fan", **affinity("podAffinity", term(HOSTNAME)))
+    next(world.engine.filters(fan).prepare())
+    for pod in leaving:
+        world.cache.on_pod(pod, None)
+    world.add(make_pod("newcomer", node="y1", labels=WEB), make_pod("x2", node="x2", labels=WEB))
+    assert answers(world, fan) == "no yes yes"
+
+
 def test_a_made_up_node_is_judged_like_any_other():
     world = zones(make_pod("first", node="x1", labels=WEB))
     pod = make_pod("second", labels=WEB, **spread())

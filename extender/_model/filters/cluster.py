@@ -27,6 +27,7 @@ class Cluster:
     undecodable: Collection[str]  # the nodes that have such a pod
     # By label key, value and UID. A key is indexed from when a selector first needs it.
     _labelled: dict[str, dict[str, dict[str, Pod]]] = field(default_factory=dict)
+    _unfinished: dict[str, list[str]] = field(default_factory=dict)  # by key: the nodes still to do
     # By a label that a pod needs to be repelled, then by term: how many have it in each domain.
     _repelling: dict[Label | None, dict[PodTerm, Counter[str]]] = field(default_factory=dict)
 
@@ -39,10 +40,10 @@ class Cluster:
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
         for key, by_value in self._labelled.items():
-            if key in pod.labels:
-                del by_value[value := pod.labels[key]][pod.uid]
-                if not by_value[value]:
-                    del by_value[value]
+            if key in pod.labels and (group := by_value.get(pod.labels[key])):
+                group.pop(pod.uid, None)
+                if not group:
+                    del by_value[pod.labels[key]]
         for term in pod.footprint.anti_affinity:
             self._count(term, node, -1)
 
@@ -58,6 +59,11 @@ class Cluster:
                 verdict = verdicts[alike] = self.matches(term, pod)
             if verdict and pod.uid != but and (node := self.nodes.get(pod.node_name)):
                 yield pod, node
+
+    def prepare(self, term: PodTerm) -> Iterator[None]:
+        """Builds what `matching` needs a node at a time, where it would take all pods at once."""
+        for key, _ in _demands(term.selector or {})[:_MAX_KEYS_TRIED]:
+            yield from self._build_index(key)
 
     def repelling(self, pod: Pod) -> Iterator[Label]:
         """The domains that other pods' anti-affinity closes to this one."""
@@ -94,15 +100,22 @@ class Cluster:
         return [pod for group in narrowest for pod in group.values()]
 
     def _index(self, key: str) -> dict[str, dict[str, Pod]]:
+        for _ in self._build_index(key):
+            pass
+        return self._labelled[key]
+
+    def _build_index(self, key: str) -> Iterator[None]:
         if key not in self._labelled:
             if len(self._labelled) >= _MAX_INDEXED_KEYS:
-                del self._labelled[next(iter(self._labelled))]
-            by_value = self._labelled[key] = {}
-            for node in self.nodes.values():
-                for pod in node.pods:
-                    if key in pod.labels:
-                        by_value.setdefault(pod.labels[key], {})[pod.uid] = pod
-        return self._labelled[key]
+                oldest = next(iter(self._labelled))
+                del self._labelled[oldest], self._unfinished[oldest]
+            self._labelled[key], self._unfinished[key] = {}, list(self.nodes)
+        while names := self._unfinished.get(key):
+            node, by_value = self.nodes.get(names.pop()), self._labelled[key]
+            for pod in node.pods if node else ():
+                if key in pod.labels:
+                    by_value.setdefault(pod.labels[key], {})[pod.uid] = pod
+            yield
 
     def _count(self, term: PodTerm, node: Node, change: int) -> None:
         if term.selector is None or (domain := node.labels.get(term.topology_key)) is None:

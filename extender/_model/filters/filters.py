@@ -52,6 +52,12 @@ class Filters:
         self._terms = required_terms(pod)
         self._volumes = Volumes(pod, volume_terms, attach_limit)
 
+    def prepare(self) -> Iterator[None]:
+        """Optional short steps that spare the first answer a look at every pod of the cluster."""
+        peers = (each.peers for each in constraints_of(self._pod))
+        for term in *self._pod.footprint.anti_affinity, *affinity_terms(self._pod)[:1], *peers:
+            yield from self._cluster.prepare(term)
+
     def answer(self, node: Node) -> Answer:
         found = self._strongest(node)
         return found.answer if found else Answer.YES
