@@ -63,7 +63,7 @@ class Rule:
     @property
     def silence(self) -> str | None:
         """Why it neither refuses nor scores for now."""
-        if self._lacks_data():
+        if self.lacks_data():
             return None
         for name, feed in self.host.feeds.items():
             if reason := feed._status().not_ready_reason:
@@ -75,7 +75,7 @@ class Rule:
         return feed.required and self.mode != "audit" and feed._status().syncing
 
     def applies_to(self, pod: Pod) -> bool:
-        if self._is_selective and self._lacks_data() and not self.host.needs_allocation(pod):
+        if self._is_selective and self.lacks_data() and not self.host.needs_allocation(pod):
             return False  # it asks for nothing, so it need not wait
         return self.host.matches(pod) and not (self.host.feeds and self.silence)
 
@@ -86,7 +86,7 @@ class Rule:
         """The plugin's reason against the node, whatever the mode and however long the wait."""
         if not self.host.governs(node):
             return None
-        return self.by_code[_NO_DATA if self._lacks_data() else self._code(pod, node)]
+        return self.by_code[_NO_DATA if self.lacks_data() else self._code(pod, node)]
 
     def refusal(self, pod: Pod, node: Node) -> Refusal | None:
         found = self.objection(pod, node)
@@ -94,7 +94,7 @@ class Rule:
 
     def refusals(self, pod: Pod, slots: Indexes) -> Values:
         """For each slot, the index of its refusal in `by_code`."""
-        if self._lacks_data():
+        if self.lacks_data():
             codes = self._by_scope(slots, governed=_NO_DATA, ungoverned=0)
         else:
             codes = self._look_up(self._objections, "filter", pod, slots)
@@ -108,14 +108,14 @@ class Rule:
     def score(self, pod: Pod, node: Node) -> float:
         if not self.host.governs(node):
             return _UNGOVERNED
-        return 0 if self._lacks_data() else self._score(pod, node)
+        return 0 if self.lacks_data() else self._score(pod, node)
 
     def scores(self, pod: Pod, slots: Indexes) -> Values:
-        if self._lacks_data():
+        if self.lacks_data():
             return self._by_scope(slots, governed=0, ungoverned=_UNGOVERNED)
         return self._look_up(self._scores, "score", pod, slots)
 
-    def _lacks_data(self) -> bool:
+    def lacks_data(self) -> bool:
         """The plugin cannot be asked, so the pods that the rule matches wait."""
         feeds = self._vital_feeds
         return bool(feeds) and any(feed._status().not_ready_reason for feed in feeds)

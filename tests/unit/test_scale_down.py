@@ -52,7 +52,7 @@ class Scene:
             self.world.add(self.pod(name))
 
     def pod(self, name):
-        return decode_pod(json.dumps(self.manifests[name]).encode())
+        return decode_pod(json.dumps(self.manifests[name]).encode(), self.world.engine.kept_fields)
 
     def remove(self, name):
         self.world.cache.on_pod(self.pod(name), None)
@@ -154,6 +154,14 @@ async def test_a_pod_with_claims_is_judged_once_they_are_known():
         assert await scene.marked_after(5) == ""
         scene.claims.is_loading = False
         assert await scene.marked_after(5) == "ab"
+
+
+async def test_a_rule_without_its_data_neither_adds_marks_nor_ends_them():
+    async with Scene().running() as scene:
+        scene.world.engine.apply(make_policy([{"name": "gpu", "plugin": "GPUShare"}]))
+        scene.add("a", limits={"nvidia.com/gpu": 1}, annotations=marks.to_add({}))
+        scene.add("b", limits={"nvidia.com/gpu": 1})
+        assert await scene.marked_after(10) == "a"
 
 
 async def test_a_binding_carries_the_marks_of_a_pod_that_would_be_stranded():

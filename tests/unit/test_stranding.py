@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender._engine.stranding import Survey, lasting_rules
+from extender._framework.feeds import FeedStatus
 from extender._model import marks
 from extender._model.filters import HOSTNAME, REQUIRED, Answer
 from extender._model.frozen import FrozenMap
@@ -164,6 +165,8 @@ def test_under_gpu_share_only_pods_with_cards_are_stranded():
     card = {gpus.REGISTER: "GPU-0,10,16000,100,NVIDIA-A100,0,true:"}
     nodes = [make_node(name, resources={"nvidia.com/gpu": 10}, annotations=card) for name in "abc"]
     world = World([{"name": "gpu", "plugin": "GPUShare"}], nodes, replicas("abc"))
+    for feed in world.engine.rules[0].host.feeds.values():
+        feed._attach(lambda: FeedStatus(None))
     for pod in replicas("ab", "model", requests={}, limits=gpus.limits(mem=10000)):
         pod = replace(pod, requests=pod.limits)
         world.add(replace(world.engine.assume(pod, pod.node_name), spec=pod.spec))

@@ -109,10 +109,10 @@ class ScaleDownProtection:
         for pod in governed:
             if found := self._specs.known(pod) or await self._fetch(pod):
                 self._claims.want(found)
-            if found and not (found.spec.claims and self._claims.is_loading):
-                whole.append(found)
-            else:
+            if not (found and self._can_judge(found)):
                 unread.add(pod.uid)  # it stays as it is
+            elif lasting_rules(self._engine, found):
+                whole.append(found)
             await self._pause()
         survey = Survey(self._engine)
         for _ in survey.run(whole) if whole else ():
@@ -122,7 +122,7 @@ class ScaleDownProtection:
 
         workloads = set()
         for pod in whole:
-            if pod.uid in survey.stranded:
+            if pod.uid in survey.stranded and self._can_judge(pod):
                 workloads.add(workload_of(pod))
                 await self._write(pod.uid, marks.to_add, "Protected pod from scale-down")
             await self._pause()
@@ -133,11 +133,16 @@ class ScaleDownProtection:
         for uid in due:
             await self._write(uid, marks.to_remove, "Stopped protecting pod from scale-down")
 
+    def _can_judge(self, pod: Pod) -> bool:
+        """A rule without its data refuses every node, which would have all its pods marked."""
+        blind = any(rule.lacks_data() for rule in lasting_rules(self._engine, pod))
+        return not (blind or (pod.spec.claims and self._claims.is_loading))
+
     async def _gather(self) -> tuple[set[str], list[Pod]]:
         """The UIDs of the pods that have our marks, and the pods that are to be judged."""
         cache, marked, governed = self._engine.cache, set(), []
         schedulers = set(self._schedulers)
-        is_wanted = self._enabled and lasting_rules(self._engine)
+        rules = lasting_rules(self._engine) if self._enabled else []
         for name in sorted(cache.registry.residents):
             for pod in sorted(cache.registry.pods_naming(name), key=lambda each: each.uid):
                 if cache.is_bound(pod.uid) and _can_be_evicted(pod):
@@ -145,7 +150,7 @@ class ScaleDownProtection:
                         marked.add(pod.uid)
                     # A mark shows that its scheduler calls us, even if it has not done so yet.
                     calls = pod.scheduler_name in schedulers or pod.uid in marked
-                    if is_wanted and calls and lasting_rules(self._engine, pod):
+                    if calls and any(rule.host.matches(pod) for rule in rules):
                         governed.append(pod)
             await self._pause()
         return marked, governed
