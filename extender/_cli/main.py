@@ -5,6 +5,7 @@ import sys
 import click
 
 from extender._cli.check import check
+from extender._cli.check_hami import check_hami
 from extender._cli.demo import demo
 from extender._cli.explain import explain
 from extender._cli.policy_schema import policy_schema
@@ -24,6 +25,7 @@ def extender() -> None:
 
 for command in serve, demo, status, explain, check, simulate, unprotect:
     extender.add_command(command)
+extender.add_command(check_hami, "check-hami")
 extender.add_command(policy_schema, "policy-schema")
 extender.add_command(scheduler_config, "scheduler-config")
 
