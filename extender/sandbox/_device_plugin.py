@@ -6,12 +6,13 @@ It follows HAMi 2.10, and shares no code with GPUShare, which it is there to tes
 import contextlib
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 from extender._manifests import Manifest, node
 from extender.sandbox._api import Api, ApiError
 
+_COUNT = "nvidia.com/gpu"
 _LOCK = "hami.io/mutex.lock"
 _TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
 _PHASE = "hami.io/bind-phase"
@@ -31,35 +32,38 @@ def card(uuid: str, **fields: object) -> Manifest:
     return {"id": uuid, **usual, "mode": "hami-core", "health": True, **fields}
 
 
-def gpu_node(name: str, cards: int | Sequence[Manifest], **options: Any) -> Manifest:
+def gpu_node(
+    name: str, cards: int | Sequence[Manifest], *, count_name: str = _COUNT, **options: Any
+) -> Manifest:
     """A node as the device plugin registers it. Other keywords are those of `node`."""
     if isinstance(cards, int):
         cards = [card(f"GPU-{name}-{index}") for index in range(cards)]
     listed = [{"index": index, **each} for index, each in enumerate(cards)]
     register = json.dumps([{key: v for key, v in each.items() if v} for each in listed])
     slots = sum(each["count"] for each in cards if each["health"])
-    manifest = node(name, resources={"nvidia.com/gpu": slots}, **options)
+    manifest = node(name, resources={count_name: slots}, **options)
     manifest["metadata"]["labels"]["gpu"] = "on"
     manifest["metadata"]["annotations"]["hami.io/node-nvidia-register"] = register
     return manifest
 
 
-def cards_wanted(pod: Manifest) -> dict[str, int]:
+def cards_wanted(pod: Manifest, count_name: str = _COUNT) -> dict[str, int]:
     """By each container that wants any, in the order in which the kubelet asks."""
     return {
         container["name"]: count
         for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
-        if (count := int(container["resources"].get("limits", {}).get("nvidia.com/gpu", 0)))
+        if (count := int(container["resources"].get("limits", {}).get(count_name, 0)))
     }
 
 
 class DevicePlugin:
     """Admits the bound pods that ask for GPUs: at each `step`, or all the time inside `with`."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, *, count_name: str = _COUNT, broken: Collection[str] = ()) -> None:
+        """On the `broken` nodes, it fails for every pod."""
         self.grants: dict[str, dict[str, list[Grant]]] = {}  # by the pod's and the container's name
         self.rejected: dict[str, str] = {}  # by the pod's name, why
-        self._api = api
+        self._api, self._count_name, self._broken = api, count_name, broken
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -73,7 +77,7 @@ class DevicePlugin:
 
     def step(self) -> None:
         for pod in self._api.list("Pod", fields="spec.nodeName!=,status.phase=Pending"):
-            if cards_wanted(pod):
+            if cards_wanted(pod, self._count_name):
                 with contextlib.suppress(ApiError):  # Someone may have deleted it since.
                     self._admit(pod)
 
@@ -86,17 +90,20 @@ class DevicePlugin:
         try:
             grants = {
                 container: self._allocate(spec["nodeName"], count)
-                for container, count in cards_wanted(pod).items()
+                for container, count in cards_wanted(pod, self._count_name).items()
             }
         except LookupError as error:
+            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+            self._api.patch("Pod", name, {"status": status}, namespace, subresource="status")
             self.rejected[name] = str(error)
-            self._api.set_finished(name, namespace, failed=True)
         else:
             self._api.set_ready(name, namespace)
             self.grants[name] = grants
 
     def _allocate(self, node_name: str, count: int) -> list[Grant]:
         """The kubelet says how many cards it wants, but not for which pod."""
+        if node_name in self._broken:
+            raise LookupError("the device plugin is broken")
         pod = self._find_pod(node_name)["metadata"]
         entries = pod.get("annotations", {}).get(_TO_ALLOCATE, "").split(";")
         first = next((at for at, entry in enumerate(entries) if entry), 0)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,16 @@ import yaml
 
 from extender.sandbox import pod, wait_until
 from extender.sandbox._device_plugin import DevicePlugin, Grant, gpu_node
-from tests.support.gpus import LEDGER, LOCK, container, gpu_pod
+from tests.support.gpus import (
+    LEDGER,
+    LOCK,
+    container,
+    gpu_pod,
+    lock_of,
+    now,
+    set_lock,
+    wait_for_polls,
+)
 from tests.support.replicas import REPLICA_RULES, TAKE_LEASE
 from tests.support.scenes import placements, priority_class, wait_for_refusal, wait_for_status
 
@@ -52,30 +60,8 @@ def pool():
         yield pool
 
 
-def lock_of(api, name):
-    return api.get("Node", name)["metadata"]["annotations"].get(LOCK)
-
-
 def holder(api, name):
     return (lock_of(api, name) or "").rpartition(",")[2]
-
-
-def set_lock(api, name, text):
-    api.patch("Node", name, {"metadata": {"annotations": {LOCK: text}}})
-
-
-def now():
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-
-
-def wait_for_polls(proxy, name):
-    """Wait until a bind has looked at the node's lock three more times."""
-
-    def polls():
-        return sum(each.name == name for each in proxy.requests("get", "nodes"))
-
-    before = polls()
-    wait_until(lambda: polls() >= before + 3, f"a bind to wait for the lock of {name}", timeout=90)
 
 
 def test_containers_get_the_cards_that_their_pod_was_told(sandbox, api, start, profiles):

@@ -42,6 +42,7 @@ _NAMESPACED = [
     "PodDisruptionBudget",
     "Pod",
     "PersistentVolumeClaim",
+    "ResourceQuota",
     "ConfigMap",
     "Lease",
     "Event",

@@ -1,6 +1,8 @@
 """Pods that ask for GPUs, and what they were given."""
 
-from extender.sandbox import pod
+import time
+
+from extender.sandbox import pod, wait_until
 from extender.testing import Cluster
 
 LEDGER = "hami.io/vgpu-devices-allocated"
@@ -52,3 +54,25 @@ def cluster_with(*objects, **rule):
     cluster = Cluster.from_policy([{"name": "gpu", "plugin": "GPUShare", **rule}])
     cluster.apply(*objects)
     return cluster
+
+
+def lock_of(api, name):
+    return api.get("Node", name)["metadata"]["annotations"].get(LOCK)
+
+
+def set_lock(api, name, text):
+    api.patch("Node", name, {"metadata": {"annotations": {LOCK: text}}})
+
+
+def now():
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def wait_for_polls(proxy, name):
+    """Wait until a bind has looked at the node's lock three more times."""
+
+    def polls():
+        return sum(each.name == name for each in proxy.requests("get", "nodes"))
+
+    before = polls()
+    wait_until(lambda: polls() >= before + 3, f"a bind to wait for the lock of {name}", timeout=90)

@@ -79,7 +79,7 @@ class Binder:
         self._announcements = announcements
         self._clock, self._sync_timeout = clock, sync_timeout
         self._holds, self._protection = holds, protection
-        self._pre_bind = PreBind(engine, clock)
+        self._pre_bind = PreBind(engine, permit, clock)
         self._in_flight: set[str] = set()  # UIDs
         self._stopping = False
         self._failures = LogThrottle(interval=60)
@@ -92,6 +92,7 @@ class Binder:
 
     def stop(self) -> None:
         self._stopping = True
+        self._pre_bind.stop()
 
     async def bind(self, binding: Binding) -> str | None:
         """Returns the error, or None if the pod is bound to the node."""
