@@ -47,6 +47,7 @@ class Settings:
     rule_objects: bool
     binder_lease: tuple[str, str] | None  # if a flag names it
     no_binder_lease: bool
+    trust_owners: bool
     placeholder_namespace: str | None
     placeholder_form: str
     scale_down_protection: bool
@@ -65,7 +66,13 @@ class Extender:
         self.engine = engine = Engine(
             clock.time, plugins, log=log, on_node_event=self._node_event, on_plugin_event=self._warn
         )
-        self.view = ClusterView(client, engine.cache, engine.kept_fields, settings.max_staleness)
+        self.view = ClusterView(
+            client,
+            engine.cache,
+            engine.kept_fields,
+            settings.max_staleness,
+            trust_owners=settings.trust_owners,
+        )
         self._feeds = FeedRunner(client, WritableObjects(client), settings.max_staleness)
         self.gate = Gate(self._checks, clock)
         self._announcements = Announcements(engine.cache.reservations.__contains__, clock)

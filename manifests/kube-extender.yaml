@@ -119,6 +119,10 @@ rules:
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [list, watch]
+# A pod is exempt only if the DaemonSet that it names exists.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch]
 # These show where a pod's volumes and devices pin it, and who may be preempted.
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]

@@ -35,6 +35,7 @@ class ClusterCache:
         self.dead: dict[str, dict[str, Pod]] = {}
         self.namespaces: dict[str, Metadata] = {}
         self.priority_classes: dict[str, Metadata] = {}
+        self.has_daemon_set: Callable[[Pod], bool] = lambda pod: True  # the one that it names
         self.started = False
         self.on_pending: Callable[[Pod], None] = lambda pod: None
         self.on_settled: Callable[[str], None] = lambda uid: None  # it is bound, or gone

@@ -106,6 +106,12 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     is_flag=True,
     help="Do not mark the pods that an autoscaler would strand, and take back such marks.",
 )
+@click.option(
+    "--trust-owners",
+    is_flag=True,
+    hidden=True,
+    help="For simulate, whose copy of a cluster may have a DaemonSet's pods without the DaemonSet.",
+)
 @click.option("--tls-cert", type=FILE, help="The server's certificate, in PEM.")
 @click.option("--tls-key", type=FILE, help="Its key.")
 @click.option("--client-ca", type=FILE, help="The authority that signs clients' certificates.")
@@ -131,6 +137,7 @@ def serve(
     placeholder_namespace: str | None,
     placeholder_form: str,
     no_scale_down_protection: bool,
+    trust_owners: bool,
     tls_cert: Path | None,
     tls_key: Path | None,
     client_ca: Path | None,
@@ -176,6 +183,7 @@ def serve(
         rule_objects=rule_objects,
         binder_lease=binder_lease,
         no_binder_lease=no_binder_lease,
+        trust_owners=trust_owners,
         max_moves=max_moves,
         move_timeout=move_timeout,
         placeholder_namespace=placeholder_namespace,

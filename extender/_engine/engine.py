@@ -111,7 +111,7 @@ class Engine:
         )
 
     def exemption(self, pod: Pod) -> str | None:
-        if pod.daemon:
+        if pod.daemon and self.cache.has_daemon_set(pod):
             return "it belongs to a DaemonSet"
         name = pod.priority_class_name
         known = self.cache.priority_classes.get(name)

@@ -1,4 +1,4 @@
-"""The four informers, feeding the cluster cache."""
+"""The informers, feeding the cluster cache."""
 
 import asyncio
 import gc
@@ -15,6 +15,7 @@ from extender._kube.resource import NAMESPACES, NODES, PODS, PRIORITY_CLASSES
 from extender._model.metadata import decode_metadata
 from extender._model.node import decode_node, salvage_node
 from extender._model.pod import Pod, decode_pod, salvage_pod
+from extender._scheduling.daemon_sets import DaemonSets
 from extender._scheduling.gate import Check
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -27,6 +28,8 @@ class ClusterView:
         cache: ClusterCache,
         kept_fields: Callable[[Pod], Collection[str]],
         max_staleness: float,
+        *,
+        trust_owners: bool = False,
     ) -> None:
         def informer(source: ApiSource[Any], handler: Any) -> Informer[Any]:
             informer = Informer(source.resource.plural, source, max_staleness)
@@ -34,6 +37,9 @@ class ClusterView:
             return informer
 
         self._cache = cache
+        self._daemon_sets = None if trust_owners else DaemonSets(client, max_staleness)
+        if self._daemon_sets:
+            cache.has_daemon_set = self._daemon_sets.owns
         decode = partial(decode_pod, kept_fields=kept_fields)
         pods = ApiSource(client, PODS, decode, salvage_pod, field_selector=_UNFINISHED)
         self.pods = informer(pods, cache.on_pod)
@@ -48,10 +54,11 @@ class ClusterView:
         checks = [Check(informer.name, informer.not_ready_reason()) for informer in self.informers]
         if not self._cache.started and not any(check.not_ready_reason for check in checks):
             checks[0] = Check("nodes", f"registering, {len(self._cache.nodes)} so far")
-        return checks
+        return checks + self._daemon_sets.checks() if self._daemon_sets else checks
 
     async def run(self) -> None:
-        await asyncio.gather(self._start_cache(), *(each.run() for each in self.informers))
+        informers = self.informers + ([self._daemon_sets.informer] if self._daemon_sets else [])
+        await asyncio.gather(self._start_cache(), *(each.run() for each in informers))
 
     async def _start_cache(self) -> None:
         await SYSTEM_CLOCK.until(

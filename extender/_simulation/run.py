@@ -253,6 +253,7 @@ class _Run:
 
     def _start_extender(self) -> Extender:
         flags = ["--max-staleness=1h"]  # on a busy machine, a closed gate would only add errors
+        flags += ["--trust-owners"]
         flags += [f"--plugin={plugin}" for plugin in self._candidate.plugins]
         # A plugin that makes a client of its own must find the sandbox, and not the real cluster.
         env = {"KUBECONFIG": str(self._sandbox.kubeconfig), "KUBERNETES_SERVICE_HOST": ""}

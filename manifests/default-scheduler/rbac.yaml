@@ -16,6 +16,10 @@ rules:
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [list, watch]
+# A pod is exempt only if the DaemonSet that it names exists.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch]
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]

@@ -8,6 +8,7 @@ EXTENDER_RULES = [
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
     {"apiGroups": [""], "resources": ["pods/binding", "events"], "verbs": ["create"]},
     {"apiGroups": [""], "resources": ["nodes", "namespaces"], "verbs": ["list", "watch"]},
+    {"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": ["list", "watch"]},
     {
         "apiGroups": ["scheduling.k8s.io"],
         "resources": ["priorityclasses"],
