@@ -33,6 +33,7 @@ from extender._scheduling.pending.parts import Pending
 from extender._scheduling.pods import PodClient
 from extender._scheduling.room.moves.story import MOVE_RESULTS
 from extender._scheduling.room.parts import Room, RoomSettings
+from extender._scheduling.room.specs import Specs
 from extender._scheduling.scheduler import Scheduler
 from extender._scheduling.view import ClusterView
 from extender._telemetry import metrics
@@ -78,7 +79,8 @@ class Extender:
         self._announcements = Announcements(engine.cache.reservations.__contains__, clock)
         self.permit = self._bind_permit()
         self.plan = self._plan()
-        self.audit, self.breaches = AuditTally(engine), BreachWatch(engine, clock)
+        self.audit = AuditTally(engine)
+        self.breaches = BreachWatch(engine, clock, Specs(client))
         self._authority = authority = Authority(self.gate, self.permit)
         self._journal = journal = Journal(engine, self._events)
         self.pending = Pending(engine, client, clock, settings.max_staleness)

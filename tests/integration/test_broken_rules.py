@@ -10,6 +10,14 @@ from tests.support.replicas import FOLLOW_PLAN, create_policy, edit_policy
 from tests.support.scenes import ONE_PER_NODE, broker, per_zone, policy_text
 from tests.support.volumes import ZONE, claim, mounting, volume
 
+NO_SCRATCH = """
+from extender import Plugin
+
+class NoScratch(Plugin):
+    def filter(self, pod, node):
+        return "it has scratch space" if any("emptyDir" in v for v in pod.spec.volumes) else None
+"""
+
 
 @pytest.fixture
 def check(sandbox):
@@ -50,6 +58,19 @@ def test_tightened_cap_shows_until_the_excess_has_gone(sandbox, api):
     api.delete("Pod", "y")
     assert "broken" not in wait_for_metrics(0, 0)
     extender.wait_for_log("Found rule kept again")
+
+
+def test_plugin_that_reads_the_spec_has_its_breaches_found(sandbox, api, tmp_path):
+    (plugin := tmp_path / "no_scratch.py").write_text(NO_SCRATCH)
+    scratch = [{"name": "tmp", "emptyDir": {}}]
+    api.create_all([node("a"), pod("plain", node="a"), pod("scratch", node="a", volumes=scratch)])
+    rules = [{"name": "r", "plugin": "NoScratch"}]
+    extender = sandbox.start_extender("--plugin", plugin, policy=rules)
+
+    found = wait_until(lambda: (extender.status()["rules"][0]["breaches"] or {}).get("largest"))
+
+    assert [each["newestPod"] for each in found] == ["default/scratch"]
+    assert not extender.log_lines("Plugin failed")
 
 
 def test_check_gives_true_sums_and_the_fewest_pods_to_move(api, check):
