@@ -17,6 +17,7 @@ from extender._model.pod import decode_candidate
 from extender._plugins import BUILT_IN
 from extender.sandbox import pod
 from extender.sandbox._device_plugin import card, gpu_node
+from extender.testing._feeds import set_not_ready
 
 CARD_MIB = 16000
 SHORTEST_RULE = {"name": "gpu", "plugin": "GPUShare"}
@@ -34,6 +35,8 @@ class Cluster:
         self.engine = Engine(time.time)
         policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": rules}
         self.engine.apply(parse_policy(msgspec.json.encode(policy), load_plugins(BUILT_IN, [])))
+        for feed in (feed for rule in self.engine.rules for feed in rule.host.feeds.values()):
+            set_not_ready(feed, None)  # current, and empty: there are no quotas or failed pods
         for manifest in nodes:
             self.engine.cache.on_node(None, decode_node(msgspec.json.encode(manifest)))
         list(self.engine.cache.start())
