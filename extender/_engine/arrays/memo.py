@@ -18,6 +18,7 @@ from extender._model.node import Node
 from extender._model.pod import Pod
 
 _MAX_BYTES = 24 * 2**20  # some 180 shapes on 5,000 nodes
+_FEW = 16  # verdicts, which take about as long as finding out which nodes are offered
 
 Values = NDArray[np.float64]
 
@@ -45,6 +46,7 @@ class Memo:
         self._expires = expires
         self._ungoverned = ungoverned
         self._tables: FIFOCache[Hashable, _Table] = FIFOCache(_MAX_BYTES, attrgetter("bytes"))
+        self._shared = _Table(None, 0, ungoverned)  # for the expiries, which no shape bears on
 
     def look_up(
         self, pod: Pod, shape: Hashable | None, group_generation: int, slots: Indexes, now: float
@@ -57,22 +59,33 @@ class Memo:
             outdated |= table.expiries <= now
             table.first_expiry = table.expiries.min()
         due = outdated.nonzero()[0]
-        if len(due) > len(slots) // 4:  # so many that it pays to skip those not offered
+        if len(due) > min(_FEW, len(slots) // 4):  # so many that it pays to skip those not offered
             offered = np.zeros(len(outdated), np.bool_)
             offered[domains] = True
             due = due[offered[due]]
         if len(due):
-            self._refresh(table, pod, due)
+            self._refresh(table, pod, due, now)
         return table.values.take(domains)
 
-    def _refresh(self, table: _Table, pod: Pod, due: Indexes) -> None:
+    def _refresh(self, table: _Table, pod: Pod, due: Indexes, now: float) -> None:
         nodes, verdict = list(map(self._domains.samples.get, due.tolist())), self._verdict
         # Expiry first: were the clock to pass it in between, the verdict would outlive it.
         if self._expires or self._domains.apart or table.first_expiry < math.inf:
-            table.expiries[due] = expiries = list(map(self._expiry, nodes))
-            table.first_expiry = min(table.first_expiry, *expiries)
+            table.expiries[due] = expiries = self._expiries_of(due, now)
+            table.first_expiry = min(table.first_expiry, expiries.min())
         table.values[due] = [0 if node is None else verdict(pod, node) for node in nodes]
         table.generations[due] = self._domains.generations[due]
+
+    def _expiries_of(self, domains: Indexes, now: float) -> Values:
+        generations, samples = self._domains.generations, self._domains.samples
+        if len(self._shared.generations) != len(generations):
+            self._shared = _Table(None, len(generations), self._ungoverned)
+        known = self._shared
+        is_due = known.generations[domains] != generations[domains]
+        due = domains[is_due | (known.expiries[domains] <= now)]
+        known.expiries[due] = [self._expiry(samples.get(each)) for each in due.tolist()]
+        known.generations[due] = generations[due]
+        return known.expiries[domains]
 
     def _expiry(self, node: Node | None) -> float:
         if node is not None and node.name in self._domains.apart:
