@@ -5,6 +5,3 @@ kind: SchedulingPolicy
 rules:
 - name: gpu
   plugin: GPUShare
-  shortlist: 1
-  # Pods without a GPU keep their choice of the other nodes.
-  match: {nodeSelector: {matchLabels: {gpu: "on"}}}

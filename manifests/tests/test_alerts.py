@@ -23,6 +23,10 @@ HEALTHY = {
     "extender_excess_pods": 0,
     "extender_feed_current": 1,
     "extender_missing_rights": 0,
+    "extender_plugin_gpu_unhealthy_cards": 0,
+    "extender_plugin_gpu_vanished_cards": 0,
+    "extender_plugin_gpu_quota_used": 0,
+    "extender_plugin_gpu_quota_allowed": 1000,
 }
 LABELS = {
     "extender_excess_pods": ',rule="cap"',
@@ -49,6 +53,10 @@ FAULTS = [
     ("a", {"extender_excess_pods": 2}, ["RuleBroken"]),
     ("a", {"extender_feed_current": 0}, ["FeedNotCurrent"]),
     ("a", {"extender_missing_rights": 1}, ["MissingRights"]),
+    ("ab", {"extender_plugin_gpu_unhealthy_cards": 1}, ["GPUUnhealthy"]),
+    ("ab", {"extender_plugin_gpu_vanished_cards": 1}, ["GPUVanished"]),
+    ("ab", {"extender_plugin_gpu_quota_used": 950}, ["GPUQuotaAlmostFull"]),
+    ("ab", {"extender_plugin_gpu_quota_allowed": 0}, []),
 ]
 
 

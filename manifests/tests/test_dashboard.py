@@ -12,6 +12,7 @@ from extender.sandbox._binaries import install
 from extender.sandbox._device_plugin import gpu_node
 from extender.sandbox._process import Workspace, free_port
 from tests.support.cluster import EXTENDER_RULES
+from tests.support.gpus import gpu_pod
 from tests.support.scenes import ONE_PER_NODE, broker, priority_class, wait_for_refusal
 
 JOB = "ops/kube-extender"
@@ -43,11 +44,15 @@ def extender(sandbox):
     rights = [
         {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
         {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list", "watch"]},
     ]
     token = sandbox.create_user("monitored", [*EXTENDER_RULES, *rights])
     kubeconfig, api = sandbox.write_kubeconfig(user=token), sandbox.api
     api.create_all([gpu_node("a", 1), priority_class("urgent", 1000)])
     api.create(broker("victim", "a"))
+    api.create(gpu_pod("share", mem=4000, node="a", ledger="GPU-a-0,NVIDIA,4000,0:;"))
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}}
+    api.create(quota | {"spec": {"hard": {"limits.nvidia.com/gpumem": "4200"}}})
     extender = sandbox.start_extender("--plugin", plugin, policy=rules, kubeconfig=kubeconfig)
     sandbox.start_scheduler(extender)
     api.create(broker("urgent", priorityClassName="urgent"))
@@ -119,5 +124,6 @@ def test_alerts_read_series_that_exist_and_see_this_extenders_faults(objects, qu
     assert [selector for selector in selectors if not query(selector)] == []
     assert {rule["alert"] for rule in group["rules"] if query(rule["expr"])} == {
         "KubeExtenderFeedNotCurrent",
+        "KubeExtenderGPUQuotaAlmostFull",
         "KubeExtenderMissingRights",
     }

@@ -126,6 +126,32 @@
   annotations:
     summary: Rules have kept a pod waiting for more than {{ $longWait }} seconds.
     description: Run `extender status` in each replica, and `extender explain` for the pod that it lists.
+- alert: KubeExtenderGPUUnhealthy
+  expr: max by (job, namespace, node) (extender_plugin_gpu_unhealthy_cards{{ $job }}) > 0
+  for: 5m
+  labels:
+    severity: warning
+  annotations:
+    summary: A GPU of node {{ "{{ $labels.node }}" }} has failed.
+    description: Run `kubectl describe node {{ "{{ $labels.node }}" }}`, whose Events name the card.
+- alert: KubeExtenderGPUVanished
+  expr: max by (job, namespace, node) (extender_plugin_gpu_vanished_cards{{ $job }}) > 0
+  for: 5m
+  labels:
+    severity: warning
+  annotations:
+    summary: Pods hold a GPU that node {{ "{{ $labels.node }}" }} no longer lists.
+    description: Run `{{ $kubectl }} exec deploy/{{ $name }} -- extender status`.
+- alert: KubeExtenderGPUQuotaAlmostFull
+  expr: >-
+    max by (job, namespace, pod_namespace, quota, resource)
+    (extender_plugin_gpu_quota_used{{ $job }} / extender_plugin_gpu_quota_allowed{{ $job }}) > 0.9
+  for: 5m
+  labels:
+    severity: info
+  annotations:
+    summary: The namespace {{ "{{ $labels.pod_namespace }}" }} uses over 90% of the GPU {{ "{{ $labels.resource }}" }} that it may.
+    description: Run `kubectl -n {{ "{{ $labels.pod_namespace }}" }} describe resourcequota {{ "{{ $labels.quota }}" }}`.
 {{- end -}}
 
 {{- if .Values.prometheusRule.enabled -}}
