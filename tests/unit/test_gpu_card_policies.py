@@ -7,6 +7,9 @@ from collections import Counter
 import pytest
 
 from extender._plugins.gpu_share import fit
+from extender._plugins.gpu_share.cards import Amounts, Card, obstacle
+from extender._plugins.gpu_share.fragmentation import Kind, Mix
+from extender._plugins.gpu_share.request import Ask
 from extender.sandbox._device_plugin import card, gpu_node
 from extender.testing import pod
 from tests.support.gpus import cluster_with, container, gpu_pod, place
@@ -113,3 +116,16 @@ def test_pods_of_many_containers_overcommit_no_card(seed):
     for row in filter(lambda row: "slots" in row, cluster.plugin.report()):
         for use, capacity in (row[key].split("/") for key in ("slots", "MiB", "cores")):
             assert int(use) <= int(capacity)
+
+
+def test_mix_counts_the_same_misfits_as_trying_each_ask():
+    chance = random.Random(5)
+    sizes = [(0, 0), (0, 25), (0, 101), (3000, 0), (8000, 0), (9000, 50), (30000, 0)]
+    asks = [Ask(*size, cores) for size in sizes for cores in (0, 30, 100)]
+    counts = {Kind(ask, 1, 1, 0, 0): chance.randint(1, 9) for ask in asks}
+    mix, tried = Mix(counts), [(Ask(), 1), *((kind.ask, n) for kind, n in counts.items())]
+    for _ in range(100):
+        used = Amounts(chance.randint(0, 3), 1000 * chance.randint(0, 16), chance.choice([0, 80]))
+        each = Card("T4", "", 0, Amounts(3, chance.choice([16000, 40000]), 100), used=used)
+        misfits = sum(count for ask, count in tried if obstacle(each, ask))
+        assert mix.misfits(each) == misfits / sum(count for _, count in tried)

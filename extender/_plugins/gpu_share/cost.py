@@ -14,11 +14,16 @@ from extender._plugins.gpu_share.request import Consumer, Request
 OVER_MEMORY = "the namespace's quota of GPU memory would be exceeded"
 OVER_CORES = "the namespace's quota of GPU cores would be exceeded"
 
+_LARGEST_CARD = 2**31  # MiB, beyond what a register can list
+
 
 def within(left: Amounts, request: Request, cards: Cards) -> Cards | str:
     """The cards, with those closed on which a percentage would cost too much. Or the reason."""
-    if _asked(request, 0).cores > left.cores:
+    at_most = _asked(request, _LARGEST_CARD)
+    if at_most.cores > left.cores:
         return OVER_CORES
+    if at_most.memory <= left.memory:
+        return cards
     sizes = sorted({card.capacity.memory for card in cards.each}, reverse=True)
     for size in sizes:
         if _asked(request, size).memory <= left.memory:

@@ -12,6 +12,8 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender import Pod
 from extender._plugins.gpu_share.cards import Card, Cards, free_portion, obstacle, taken
 from extender._plugins.gpu_share.fit import fit
@@ -89,10 +91,30 @@ class Mix:
             asks[kind.ask] += count
         self._asks = asks.most_common(_MAX_ASKS)
         self._asked = sum(count for _, count in self._asks)
+        self._ladders: dict[int, list[tuple[Ask, list[int], list[int]]]] = {}  # by a card's MiB
 
     def misfits(self, card: Card) -> float:
         """The share of pods that the card could not take."""
-        return sum(count for ask, count in self._asks if obstacle(card, ask)) / self._asked
+        free = card.capacity.memory - card.used.memory
+        fitting = sum(
+            counts[bisect_right(sizes, free)]
+            for least, sizes, counts in self._by_memory(card.capacity.memory)
+            if not obstacle(card, least)
+        )
+        return (self._asked - fitting) / self._asked
+
+    def _by_memory(self, whole: int) -> list[tuple[Ask, list[int], list[int]]]:
+        """Asks that differ only in memory are tried at once: their MiB, and running counts."""
+        if whole not in self._ladders:
+            alike: dict[Ask, list[tuple[int, int]]] = {}
+            for ask, count in sorted(self._asks, key=lambda each: each[0].memory_of(whole)):
+                least = replace(ask, memory=1, percentage=0)
+                alike.setdefault(least, []).append((ask.memory_of(whole), count))
+            self._ladders[whole] = [
+                (least, [size for size, _ in steps], [0, *accumulate(n for _, n in steps)])
+                for least, steps in alike.items()
+            ]
+        return self._ladders[whole]
 
     def short_of_cpu(self, cpu: int) -> float:
         return self._cpu.above(cpu)

@@ -106,7 +106,7 @@ class GPUShare(Plugin[GPUShareArgs]):
             return refusal(request, cards)
         if isinstance(affordable := self._within_quota(pod, request, cards), str):
             return affordable
-        return refusal(request, cards) or (refusal(request, affordable) and cost.OVER_MEMORY)
+        return refusal(request, affordable) and (refusal(request, cards) or cost.OVER_MEMORY)
 
     def needs_allocation(self, pod: Pod) -> bool:
         return self._demand(pod).request is not None
