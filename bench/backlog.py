@@ -1,43 +1,47 @@
-"""Behind 1,200 refused pods: how long an unrelated pod waits, and who gets a freed slot when."""
+"""Behind 3,000 refused pods: how long an unrelated pod waits, and who gets a freed slot when."""
 
+import socket
 import time
 from collections import defaultdict
 
 from bench import figures, workload
 from extender.sandbox import Sandbox, pod, wait_until
 
-NODES, REFUSED, UNRELATED = 200, 1200, 6
+NODES, REFUSED, UNRELATED = 200, 3000, 6
 QUIET = 12  # seconds: longer than any backoff, which is the worst case
 
 BROKER = {"role": "broker"}
 MATCH = {"podSelector": {"matchLabels": BROKER}}
 RULE = {"name": "one-per-node", "plugin": "GroupCap", "match": MATCH, "args": {"max": 1}}
-CONFIGS = {"Generated": {}, "kube-scheduler's default backoff": {"podInitialBackoffSeconds": 1}}
+RULES = {"A cap": RULE, "With preempt and scaleUp": RULE | {"preempt": True, "scaleUp": True}}
 
 
 def run(rounds):
-    results = {name: defaultdict(list) for name in CONFIGS}
+    results = {name: defaultdict(list) for name in RULES}
     with Sandbox() as sandbox:
         api = sandbox.api
         api.create_all(map(workload.worker, range(NODES)))
-        api.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100})
-        for name in figures.in_turns(CONFIGS, rounds):
-            for measure, value in _measure(sandbox, CONFIGS[name]).items():
+        for name, value in ("high", 100), ("highest", 1000):
+            api.create({"kind": "PriorityClass", "metadata": {"name": name}, "value": value})
+        for name in figures.in_turns(RULES, rounds):
+            for measure, value in _measure(sandbox, RULES[name]).items():
                 results[name][measure].append(value)
             api.delete_all("Pod")
-    figures.table(f"Seconds, behind {REFUSED:,} refused pods", "", *CONFIGS)
-    for measure in results["Generated"]:
-        figures.row(measure, *(figures.spread(results[name][measure]) for name in CONFIGS))
+    figures.table(f"Seconds, behind {REFUSED:,} refused pods", "", *RULES)
+    for measure in results["A cap"]:
+        figures.row(measure, *(figures.spread(results[name][measure]) for name in RULES))
 
 
-def _measure(sandbox, config):
+def _measure(sandbox, rule):
+    """The pods that wait outrank some pod, so victims are searched for, but none would help."""
     api = sandbox.api
-    api.create_all(pod(f"old-{n}", node=workload.node_name(n), labels=BROKER) for n in range(NODES))
-    api.create_all(pod(f"waiting-{n}", labels=BROKER) for n in range(REFUSED - 1))
-    api.create(pod("urgent", labels=BROKER, priorityClassName="high"))
-    extender = sandbox.start_extender(policy=[RULE])
-    scheduler = sandbox.start_scheduler(extender, config=config)
-    wait_until(lambda: extender.status()["waitingPods"] == REFUSED, timeout=300, interval=1)
+    api.create(pod(socket.gethostname().lower(), node=workload.node_name(0)))  # the extender's own
+    api.create_all(_broker(f"old-{n}", "highest", workload.node_name(n)) for n in range(NODES))
+    api.create_all(_broker(f"waiting-{n}", "high") for n in range(REFUSED - 1))
+    api.create(_broker("urgent", "highest"))
+    extender = sandbox.start_extender(policy=[rule])
+    scheduler = sandbox.start_scheduler(extender)
+    wait_until(lambda: extender.status()["waitingPods"] == REFUSED, timeout=600, interval=1)
     time.sleep(QUIET)
 
     def until_bound(name, action):
@@ -46,18 +50,21 @@ def _measure(sandbox, config):
         wait_until(lambda: api.node_of(name), f"{name} to be bound", timeout=120, interval=0.02)
         return time.monotonic() - started
 
-    unrelated = [
-        until_bound(f"web-{n}", lambda n=n: api.create(pod(f"web-{n}"))) for n in range(UNRELATED)
-    ]
+    def create(name):
+        return until_bound(name, lambda: api.create(pod(name, priorityClassName="high")))
+
+    unrelated = []
+    for n in range(UNRELATED):
+        unrelated.append(create(f"web-{n}"))
+        time.sleep(2)  # so that they meet the backlog at different times of its backoff
     freed = until_bound("urgent", lambda: api.delete("Pod", "old-0"))
-    extender.kill()
-    api.create(pod("late"))
-    wait_until(lambda: api.scheduling_message("late"), timeout=120)
-    after_error = until_bound("late", lambda: extender.restart().wait_ready())
     for process in scheduler, extender:
         process.kill()
     return {
         f"The slowest of {UNRELATED} unrelated pods": max(unrelated),
         "A freed slot, until the most urgent pod has it": freed,
-        "A pod that met a stopped extender, from its restart": after_error,
     }
+
+
+def _broker(name, priority, node=None):
+    return pod(name, node=node, labels=BROKER, priorityClassName=priority)

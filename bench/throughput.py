@@ -1,107 +1,78 @@
-"""Pods bound per second by the real kube-scheduler, with each contender beside it."""
+"""Pods bound per second, as installed, against the same kube-scheduler with no extender."""
 
 import itertools
 import re
 import subprocess
+import sys
 import time
 from collections import defaultdict
-from pathlib import Path
+
+import yaml
 
 from bench import figures, workload
-from extender.sandbox._binaries import install
-from extender.sandbox._process import free_port
+from extender.sandbox import pod
 from tests.support.sandbox import Sandbox
+from tests.support.scenes import policy_text
 
 SIZES = 1000, 5000
-PENDING = 1200
+PENDING = 1500
 WARM_UP = 60  # pods, in which connections open and every shape is seen
 WINDOW = 4.0
 
-_serial = itertools.count()
-_NO_BINDER = {"bindVerb": "", "preemptVerb": ""}
-_SCHEDULED = re.compile(rb'^scheduler_schedule_attempts_total\{.*result="scheduled"\} (\S+)', re.M)
-
-# For each percentageOfNodesToScore, the contenders that are compared.
-SETTINGS = {
-    0: ("default", [("Ours", "Go"), ("Ours with a Lease", "Go")]),
-    100: (
-        "all",
-        [
-            ("Ours", "Go"),
-            ("Ours, no scores", "Go"),
-            ("Ours, ten nodes", "Go"),
-            ("Ours, ten nodes", "Go, ten nodes"),
-            ("Ours, ten nodes", "No extender"),
-        ],
-    ),
+STOCK = "No extender"
+THREE_RULES = [{k: v for k, v in rule.items() if k != "weight"} for rule in workload.rules()]
+GPU_SHARE = [{"name": "gpu", "plugin": "GPUShare"}]
+POLICIES = {
+    STOCK: None,
+    "Three rules": THREE_RULES,
+    "Three rules that score": workload.rules(),
+    "GPUShare, for pods without GPUs": GPU_SHARE,
 }
+
+_serial = itertools.count()
+_SCHEDULED = re.compile(rb'^scheduler_schedule_attempts_total\{.*result="scheduled"\} (\S+)', re.M)
 
 
 def run(rounds):
-    columns = "Pods/s", "Against", "Its pods/s", "Ratio", "Ratio of CPU for a pod"
-    figures.table("Pods bound per second", "Nodes", "Offered", "Contender", *columns)
+    columns = "Pods/s", "With no extender", "Ratio", "Our CPU for a pod, ms"
+    figures.table("Pods bound per second", "Nodes", "Policy", *columns)
     for size in SIZES:
         with Sandbox() as sandbox:
             sandbox.api.create_all(map(workload.worker, range(size)))
-            contenders = _contenders(sandbox)
-            for percentage, (offered, pairs) in SETTINGS.items():
-                rates, cpu = defaultdict(list), defaultdict(list)
-                for name in figures.in_turns(dict.fromkeys(itertools.chain(*pairs)), rounds):
-                    rate, seconds = _measure(sandbox, contenders[name], percentage)
-                    rates[name].append(rate)
-                    cpu[name].append(seconds)
-                for ours, theirs in pairs:
-                    figures.row(
-                        *(f"{size:,}", offered, ours, figures.spread(rates[ours], 0)),
-                        *(theirs, figures.spread(rates[theirs], 0)),
-                        figures.ratio(rates[ours], rates[theirs]),
-                        figures.ratio(cpu[ours], cpu[theirs]) if all(cpu[theirs]) else "",
-                    )
+            rates, cpu = defaultdict(list), defaultdict(list)
+            for name in figures.in_turns(POLICIES, rounds):
+                rate, seconds = _measure(sandbox, POLICIES[name])
+                rates[name].append(rate)
+                cpu[name].append(1000 * seconds)
+        for name in list(POLICIES)[1:]:
+            figures.row(
+                *(f"{size:,}", name, figures.spread(rates[name], 0)),
+                *(figures.spread(rates[STOCK], 0), figures.ratio(rates[name], rates[STOCK])),
+                figures.spread(cpu[name], 1),
+            )
 
 
-def _contenders(sandbox):
-    """Each starts a process, and returns it with the arguments that point kube-scheduler at it."""
-    program = _build_go_baseline(sandbox.directory)
-
-    def go(*flags):
-        address = f"127.0.0.1:{free_port()}"
-        process = sandbox.start_process("noop", [program, "-listen", address, *flags])
-        process.wait_for_log("listening")
-        return process, {"extender": f"http://{address}", "extender_config": _NO_BINDER}
-
-    def ours(*flags, verbs=None, **fields):
-        rules = workload.rules()
-        rules[1] |= fields
-        process = sandbox.start_extender(*flags, policy=rules)
-        return process, {"extender": process, "extender_config": verbs}
-
-    return {
-        "No extender": lambda: (None, {}),
-        "Go": go,
-        "Go, ten nodes": lambda: go("-keep", "10"),
-        "Ours": ours,
-        "Ours with a Lease": lambda: ours(f"--binder-lease=default/binder-{next(_serial)}"),
-        "Ours, no scores": lambda: ours(verbs={"prioritizeVerb": ""}),
-        "Ours, ten nodes": lambda: ours(shortlist=10),
-    }
+def _start(sandbox, rules):
+    """The extender, if any, and kube-scheduler with the configuration that is printed for it."""
+    if rules is None:
+        return None, sandbox.start_scheduler()
+    (policy := sandbox.directory / "bench-policy.json").write_text(policy_text(*rules))
+    command = [sys.executable, "-m", "extender", "scheduler-config", "--policy", policy]
+    printed = yaml.safe_load(subprocess.check_output(command))
+    profile = printed["profiles"][0] | {"schedulerName": pod("any")["spec"]["schedulerName"]}
+    config = {"percentageOfNodesToScore": printed.get("percentageOfNodesToScore", 0)}
+    verbs = {"prioritizeVerb": printed["extenders"][0]["prioritizeVerb"]}
+    extender = sandbox.start_extender(f"--binder-lease=default/binder-{next(_serial)}", policy=rules)
+    config["profiles"] = [profile]
+    return extender, sandbox.start_scheduler(extender, config=config, extender_config=verbs)
 
 
-def _build_go_baseline(directory):
-    prefix = install("Go", "1", ["go-nocgo"], remedy="run only the other benchmarks")
-    go, program = prefix / "bin" / "go", directory / "noop"
-    source = Path(__file__).with_name("baselines") / "noop.go"
-    environment = {"GOCACHE": str(directory / "go"), "HOME": str(directory), "CGO_ENABLED": "0"}
-    subprocess.run([go, "build", "-o", program, source], env=environment, check=True)
-    return program
-
-
-def _measure(sandbox, start, percentage):
+def _measure(sandbox, rules):
     api = sandbox.api
     missing = PENDING - len(api.list("Pod"))
     numbers = itertools.islice(_serial, missing)
     api.create_all(workload.replica(f"pod-{n}", n % workload.SHAPES) for n in numbers)
-    process, wiring = start()
-    scheduler = sandbox.start_scheduler(**wiring, config={"percentageOfNodesToScore": percentage})
+    process, scheduler = _start(sandbox, rules)
     measured = _rate_and_cpu(scheduler, process)
     for each in filter(None, (scheduler, process)):
         each.kill()

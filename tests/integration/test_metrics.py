@@ -86,7 +86,7 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
     }
     rows = re.findall(r"(?m)^\| `(extender_\w+)` \| (\w+) \|(.*?)\|", read("docs/metrics.md"))
     documented = {name: (kind, set(re.findall(r"\w+", cell))) for name, kind, cell in rows}
-    for name in "feed_current", "missing_rights", "evictions_total":  # no samples, so no labels
+    for name in "feed_current", "missing_rights", "evictions_total", "moves_total":  # no samples
         assert served[f"extender_{name}"] == (documented[f"extender_{name}"][0], set())
         served[f"extender_{name}"] = documented[f"extender_{name}"]
     assert served == documented

@@ -140,14 +140,15 @@ class Departures:
             raise _LostError("another new pod of the workload has taken the place")
         if not self._is_ready_for(plan, siblings_of(self._cache, current)):
             raise RefusedError("the workload has a pod that is not Ready")
+        whole = self.specs.known(current) or current
         others = set(leaving_for_holds(self._cache)) - {pod.uid}
-        if is_repair and not is_in_excess(engine, rule, current, others):
+        if is_repair and not is_in_excess(engine, rule, whole, others):
             raise _LostError("the pod no longer breaks the rule")
         if not is_repair:
             self._require_need(plan, others)
         for each in [] if plan.purpose == "rollout" else plan.moves:
-            if (placed := self._staying(each.uid)) and (whole := self.specs.known(placed)):
-                self._require_place(successor_of(whole, engine.now()), each.node)
+            if (placed := self._staying(each.uid)) and (known := self.specs.known(placed)):
+                self._require_place(successor_of(known, engine.now()), each.node)
 
     def _require_need(self, plan: Plan, other_victims: set[str]) -> None:
         waiter = self.pending.table.waiter(plan.waiting_uid)

@@ -30,11 +30,11 @@ def find_repair(
                 if pod and index < len(breach.excess) and movable.objection(pod) == BUSY:
                     break
                 continue
-            if not is_in_excess(engine, rule, pod, leaving_for_holds(engine.cache)):
-                continue
             if (whole := movable.with_spec(pod)) is None:
                 movable.unread.append(pod)
                 return None
+            if not is_in_excess(engine, rule, whole, leaving_for_holds(engine.cache)):
+                continue
             with engine.what_if(without=[pod.uid]):
                 node = destination_for(engine, successor_of(whole, engine.now()), pack=False)
             if node is not None:
