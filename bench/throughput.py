@@ -62,7 +62,9 @@ def _start(sandbox, rules):
     profile = printed["profiles"][0] | {"schedulerName": pod("any")["spec"]["schedulerName"]}
     config = {"percentageOfNodesToScore": printed.get("percentageOfNodesToScore", 0)}
     verbs = {"prioritizeVerb": printed["extenders"][0]["prioritizeVerb"]}
-    extender = sandbox.start_extender(f"--binder-lease=default/binder-{next(_serial)}", policy=rules)
+    extender = sandbox.start_extender(
+        f"--binder-lease=default/binder-{next(_serial)}", policy=rules
+    )
     config["profiles"] = [profile]
     return extender, sandbox.start_scheduler(extender, config=config, extender_config=verbs)
 

@@ -52,6 +52,7 @@ class Settings:
     placeholder_namespace: str | None
     placeholder_form: str
     scale_down_protection: bool
+    scheduler_names: tuple[str, ...]
     max_moves: int
     move_timeout: float
     sync_timeout: float
@@ -83,7 +84,9 @@ class Extender:
         self.breaches = BreachWatch(engine, clock, Specs(client))
         self._authority = authority = Authority(self.gate, self.permit)
         self._journal = journal = Journal(engine, self._events)
-        self.pending = Pending(engine, client, clock, settings.max_staleness)
+        self.pending = Pending(
+            engine, client, clock, settings.max_staleness, settings.scheduler_names
+        )
         self.room = Room(
             engine, client, self.pending, self.breaches, authority, journal, clock, self._for_room()
         )

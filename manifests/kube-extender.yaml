@@ -296,6 +296,7 @@ spec:
         - --health-listen=:8081
         - --policy-configmap=kube-extender/kube-extender-policy
         - --binder-lease=kube-extender/kube-extender-binder
+        - --scheduler-name=extender-scheduler
         - --peer-selector=app.kubernetes.io/name=kube-extender,app.kubernetes.io/instance=kube-extender
         - --placeholder-namespace=kube-extender
         - --placeholder-form=cluster-autoscaler

@@ -79,6 +79,15 @@ _MIN_STALENESS = 3  # a watch's timeout is a third of it, in whole seconds
     " /readyz/leadership then fails only if one of them is ready to take over.",
 )
 @click.option(
+    "--scheduler-name",
+    "scheduler_names",
+    multiple=True,
+    metavar="NAME",
+    envvar="EXTENDER_SCHEDULER_NAME",
+    help="A scheduler that calls this extender, to know its pods before its first call. Others are"
+    " learnt from their calls. Default: extender-scheduler, until one has called.",
+)
+@click.option(
     "--max-moves",
     type=click.IntRange(1, 20),
     default=5,
@@ -132,6 +141,7 @@ def serve(
     binder_lease: tuple[str, str] | None,
     no_binder_lease: bool,
     peer_selector: str | None,
+    scheduler_names: tuple[str, ...],
     max_moves: int,
     move_timeout: float,
     placeholder_namespace: str | None,
@@ -184,6 +194,7 @@ def serve(
         binder_lease=binder_lease,
         no_binder_lease=no_binder_lease,
         trust_owners=trust_owners,
+        scheduler_names=scheduler_names,
         max_moves=max_moves,
         move_timeout=move_timeout,
         placeholder_namespace=placeholder_namespace,

@@ -18,13 +18,14 @@ async def candidate(extender: Extender, pod: Pod) -> Pod:
 
 
 def explanation(extender: Extender, pod: Pod) -> Explanation:
-    report, schedulers = explain(extender.engine, pod), extender.pending.table.schedulers
+    report, table = explain(extender.engine, pod), extender.pending.table
     report.plan_version = extender.plan.version
-    report.other_scheduler = pod.scheduler_name not in schedulers if schedulers else None
+    if not table.presumes_scheduler:
+        report.other_scheduler = pod.scheduler_name not in table.schedulers
     if extender.stalled_for:
         awaited = extender.permit.not_ready_reason()
         report.bind_blocker = extender.permit.error or f"It is waiting for {awaited}."
-    if waiter := extender.pending.table.waiter(pod.uid):
+    if waiter := table.waiter(pod.uid):
         wait = waiter.wait
         report.offered = sorted(extender.engine.unpack(wait.offer)) if wait.offer else None
         report.vetoed = bool(wait.vetoed)

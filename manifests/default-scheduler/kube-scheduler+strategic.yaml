@@ -51,6 +51,7 @@ spec:
     - --health-listen=127.0.0.1:8889
     - --policy-configmap=kube-system/kube-extender-policy
     - --binder-lease=kube-system/kube-extender-binder
+    - --scheduler-name=default-scheduler
     - --peer-selector=component=kube-scheduler
     env:
     - name: POD_NAME

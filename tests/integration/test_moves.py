@@ -11,7 +11,7 @@ from tests.support import volumes
 from tests.support.cluster import ROOM_RULES
 from tests.support.gpus import LEDGER, gpu_pod, limits
 from tests.support.kubelets import Kubelets, is_ready
-from tests.support.replicas import REPLICA_RULES
+from tests.support.replicas import REPLICA_RULES, TAKE_LEASE
 from tests.support.scenes import placements, wait_for_bind, wait_for_note, wait_for_refusal
 from tests.support.workloads import workload
 
@@ -92,7 +92,7 @@ def test_a_successor_that_never_becomes_ready_costs_its_workload_one_pod(
     api, proxy, enforce, kubelets
 ):
     api.create(node("a"))
-    extender = enforce(REPAIR, flags=["--move-timeout=3s"])
+    extender = enforce(REPAIR, flags=["--move-timeout=3s", TAKE_LEASE])
     deploy(api, "web", 3)
     kubelets.starts = lambda pod: False
     api.create_all(node(name, labels=GOVERNED) for name in "bc")
@@ -114,7 +114,7 @@ def test_a_successor_that_never_becomes_ready_costs_its_workload_one_pod(
 
 def test_a_large_pod_gets_its_node_although_the_binder_dies_and_rivals_come(api, proxy, enforce):
     api.create_all([node("a", cpu=4), node("b", cpu=4)])
-    extender = enforce(FIT)
+    extender = enforce(FIT, flags=[TAKE_LEASE])
     slow = {"requests": {"cpu": 2}, "terminationGracePeriodSeconds": 600}
     deploy(api, "web", 2, "StatefulSet", **slow)
     assert ready(api) == {"a": 1, "b": 1}
@@ -160,7 +160,7 @@ def test_two_half_used_cards_become_one_full_card_and_one_free(sandbox, api, pro
         "name": "NodeResourcesFit",
         "args": {"ignoredResources": ["nvidia.com/gpumem-percentage"]},
     }
-    profile = {"schedulerName": "kube-extender", "pluginConfig": [ignored]}
+    profile = {"schedulerName": "extender-scheduler", "pluginConfig": [ignored]}
     sandbox.start_scheduler(extender, config={"profiles": [profile]})
 
     def cards():

@@ -113,7 +113,7 @@ def test_a_missing_or_broken_kubeconfig_is_one_line(arguments, closed_port, tmp_
 def test_every_serve_flag_is_also_a_variable(option, monkeypatch):
     flag = option.opts[-1]
     by_type = {"host_and_port": "127.0.0.1:7", "namespaced_name": "a/b", "duration": "7s"}
-    value = {**by_type, "choice": "json"}.get(option.type.name, str(POLICY))
+    value = {**by_type, "choice": "json", "integer range": "7"}.get(option.type.name, str(POLICY))
     value = "karpenter" if flag == "--placeholder-form" else value
     default = serve.make_context("serve", []).params
     flagged = serve.make_context("serve", [flag] if option.is_flag else [flag, value]).params

@@ -91,7 +91,7 @@ class HoldKeeper:
                 self._write(uid, None)
             self._next_end = min((h.until for h in self._cache.holds.values()), default=math.inf)
         records = self._pending.by_uid.values()
-        if (basis := (len(self._pending.schedulers), self._claims.is_loading)) != self._basis:
+        if (basis := (len(self._pending.callers), self._claims.is_loading)) != self._basis:
             self._basis = basis
             self._changed.update(filter(self._may_be_due, records))
         elif self._changed_claims:

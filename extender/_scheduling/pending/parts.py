@@ -1,5 +1,7 @@
 """Builds the parts of this folder."""
 
+from collections.abc import Collection
+
 from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.client import KubeClient
@@ -15,11 +17,16 @@ from extender._scheduling.pods import PodClient
 
 class Pending:
     def __init__(
-        self, engine: Engine, client: KubeClient, clock: Clock, max_staleness: float
+        self,
+        engine: Engine,
+        client: KubeClient,
+        clock: Clock,
+        max_staleness: float,
+        schedulers: Collection[str] = (),
     ) -> None:
         pods = PodClient(client)
         self.tasks = Tasks()
-        self.table = PendingPods(engine)
+        self.table = PendingPods(engine, schedulers)
         self.claims = ClaimWatch(client, max_staleness)
         self.holds = HoldKeeper(engine, self.claims, self.table, clock)
         self.waker = Waker(engine, pods, self.tasks, clock)

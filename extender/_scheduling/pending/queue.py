@@ -6,6 +6,7 @@ from itertools import islice
 import msgspec
 
 from extender._engine.engine import Engine
+from extender._manifests import SCHEDULER_NAME
 from extender._model.pod import Pod
 from extender._model.reasons import CONTENDED, Refusal, is_schedulers_refusal, mentions_refusal
 from extender._scheduling.pending.record import Passed, PendingPod, Wait, Waiter
@@ -22,10 +23,12 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode  # several times quicker tha
 
 
 class PendingPods:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, schedulers: Collection[str] = ()) -> None:
+        """Without `schedulers`, that of the printed configuration is presumed until one calls."""
         self.by_uid: dict[str, PendingPod] = {}
         self.callers: set[str] = set()  # the schedulerName of each pod that we were asked about
-        self.schedulers: set[str] = set()  # those, and the ones that called a peer
+        self.schedulers = set(schedulers or [SCHEDULER_NAME])  # those, and any that we are told of
+        self.presumes_scheduler = not schedulers
         self.called_at = 0.0
         self.on_change: Callable[[PendingPod], None] = lambda record: None
         self._engine, self._cache = engine, engine.cache
@@ -38,7 +41,13 @@ class PendingPods:
         self.called_at = self._engine.now()
         if pod.scheduler_name not in self.callers and len(self.callers) < _MAX_SCHEDULERS:
             self.callers.add(name := pod.scheduler_name[:_MAX_NAME])
-            self.schedulers.add(name)
+            self.learn_of([name])
+
+    def learn_of(self, schedulers: Collection[str]) -> None:
+        if schedulers and self.presumes_scheduler:
+            self.presumes_scheduler = False
+            self.schedulers.clear()
+        self.schedulers.update(schedulers)
 
     def note_call(self, pod: Pod) -> PendingPod:
         """Beyond the limit on memory the record is not kept, until the watch shows the pod."""

@@ -20,7 +20,7 @@ class SchedulerNames:
     def share(self) -> None:
         stored, callers = self._authority.permit.read_note(_NOTE), self._pending.callers
         try:
-            self._pending.schedulers |= msgspec.json.decode(stored, type=set[str])
+            self._pending.learn_of(msgspec.json.decode(stored, type=list[str]))
         except DECODE_ERRORS:
             stored = ""
         own = msgspec.json.encode(sorted(callers)).decode()

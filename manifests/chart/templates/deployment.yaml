@@ -53,6 +53,7 @@ spec:
         - --health-listen=:8081
         - --policy-configmap={{ .Release.Namespace }}/{{ $name }}-policy
         - --binder-lease={{ .Release.Namespace }}/{{ $name }}-binder
+        - --scheduler-name={{ .Values.schedulerName }}
         - --peer-selector=app.kubernetes.io/name=kube-extender,app.kubernetes.io/instance={{ .Release.Name }}
         {{- if .Values.ruleObjects.enabled }}
         - --rule-objects
