@@ -171,7 +171,9 @@ class Extender:
 
     def _for_room(self) -> RoomSettings:
         settings, lease = self.settings, self.settings.binder_lease
+        taken = lease or default_lease_name(self.client.namespace, settings.policy_config_map)
         return RoomSettings(
+            binder_lease="" if settings.no_binder_lease else "/".join(taken),
             placeholder_namespace=settings.placeholder_namespace or self.client.namespace,
             placeholder_owner=lease[1][:63].rstrip(".-") if lease else "true",
             placeholder_form=settings.placeholder_form,

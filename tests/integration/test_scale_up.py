@@ -6,12 +6,14 @@ from datetime import datetime
 from extender._model.filters import REQUIRED
 from extender.sandbox import node, pod, wait_until
 from tests.support.autoscaler import Autoscaler
+from tests.support.replicas import TAKE_LEASE
 from tests.support.scenes import (
     BROKERS,
     ONE_PER_NODE,
     broker,
     per_zone,
     placements,
+    priority_class,
     wait_for_bind,
     wait_for_note,
     wait_for_refusal,
@@ -27,7 +29,7 @@ from extender._scheduling.room import scale_up
 
 class Unused(Plugin): ...
 
-scale_up._MAX_PLACEHOLDERS, scale_up._LIFETIME = 1, 8
+scale_up._MAX_PLACEHOLDERS, scale_up.LIFETIME = 1, 8
 """
 
 
@@ -105,7 +107,7 @@ def test_no_node_is_asked_for_where_none_would_help(api, enforce):
     limits = {"name": "limits", "plugin": "LimitsOvercommit", "args": {"ratios": {"cpu": 1}}}
     extender = enforce(per_zone(1, scaleUp=True), limits | {"scaleUp": True})
 
-    api.create(pod("too-large", requests={"cpu": 1}, limits={"cpu": 99}))
+    api.create(pod("too-large", requests={"cpu": 1}, limits={"cpu": 9999}))
     api.create(broker("tied-to-zone", nodeSelector={ZONE: "a"}))
     beside = {"topologyKey": ZONE, "labelSelector": BROKERS["podSelector"]}
     api.create(broker("tied-to-pod", affinity={"podAffinity": {REQUIRED: [beside]}}))
@@ -216,6 +218,85 @@ def test_the_karpenter_form_only_prefers_a_new_hostname(api, enforce):
     assert extender.stop() == 0
     assert not placeholders(api)
     assert KEEP not in annotations(api, "occupant")
+
+
+def test_one_node_is_bought_that_is_large_enough_for_the_headroom(api, enforce):
+    api.create(node("a", memory="4Gi"))
+    args = {"headroom": {"memory": "25%"}}
+    enforce({"name": "fit", "plugin": "ResourceFit", "args": args, "scaleUp": True})
+    sizes = [{"memory": size} for size in ("4Gi", "4600Mi", "5Gi", "64Gi")]
+
+    with Autoscaler(api, *sizes, returns_after=30) as autoscaler:
+        api.create(pod("large", requests={"memory": "3500Mi"}))
+
+        assert [bought := wait_for_bind(api, "large")] == autoscaler.added
+        assert api.get("Node", bought)["status"]["allocatable"]["memory"] == "5Gi"
+
+
+def test_no_pod_costs_more_than_three_nodes_even_across_a_failover(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
+    extender = enforce(RULE, flags=[TAKE_LEASE])
+    never_ready = {"taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]}
+
+    for n in range(3):
+        wait_until(lambda: marked(api), timeout=90)
+        api.create(node(f"new-{n}", **never_ready))
+        wait_until(lambda: not placeholders(api))
+        if n == 1:
+            extender.kill()
+        api.delete("Node", f"new-{n}")
+        if n == 1:
+            extender.restart()
+
+    wait_for_note(extender, "waiting", "3 have come in vain")
+    assert not placeholders(api)
+
+
+def test_the_autoscalers_cutoff_goes_by_the_pods_own_priority(api, enforce):
+    api.create_all([node("a"), broker("occupant", "a"), priority_class("spare", -100)])
+    enforce(RULE)
+
+    with Autoscaler(api) as autoscaler:
+        api.create(broker("expendable", priorityClassName="spare"))
+        [placeholder] = wait_until(lambda: marked(api))
+        api.create(broker("ordinary"))
+
+        assert [wait_for_bind(api, "ordinary")] == autoscaler.added
+    assert placeholder["spec"]["priority"] == -100
+
+
+def test_a_pod_refused_on_a_sample_gets_no_node_if_another_would_take_it(api, enforce):
+    names = [f"n{n}" for n in range(250)]
+    api.create_all(node(name) for name in names)
+    api.create_all(broker(f"in-{name}", name) for name in names if name != "n99")
+    extender = enforce(RULE, config={"percentageOfNodesToScore": 1})
+
+    api.create(broker("waiting"))
+
+    assert wait_for_bind(api, "waiting") == "n99"
+    assert extender.log_lines("Woke pod")
+    assert not extender.log_lines("Created placeholder")
+
+
+def test_only_its_own_placeholders_are_removed_also_those_of_the_first_release(api, enforce):
+    def left_behind(name, label, **annotations):
+        labels, gates = {"kube-extender/placeholder": label}, [{"name": "x"}]
+        return pod(name, labels=labels, annotations=annotations, schedulingGates=gates)
+
+    lease = {"kube-extender/placeholder-lease": "default/other-binder"}
+    api.create_all(
+        [left_behind("released", "true"), left_behind("theirs", "other-binder", **lease)]
+    )
+    api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
+    enforce(RULE)
+
+    [own] = wait_until(lambda: marked(api))
+
+    assert own["metadata"]["labels"] == {"kube-extender/placeholder": "kube-extender-binder"}
+    assert {each["metadata"]["name"] for each in placeholders(api)} == {
+        own["metadata"]["name"],
+        "theirs",
+    }
 
 
 def test_without_the_right_it_says_so(sandbox, api, serve):

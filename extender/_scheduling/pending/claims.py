@@ -117,6 +117,7 @@ class ClaimWatch:
         bound = claim is not None and claim.bound
         pin.settled &= bound
         if volume is not None and bound:
+            pin.terms += volume.zones
             if volume.terms:
                 pin.terms.append(volume.terms)
                 if volume.changed >= pod.created:  # and not for a predecessor of the same name

@@ -154,11 +154,15 @@ class PendingPods:
                 continue
             elif blames_us:
                 record.wait = Wait(pod.created, blames_us=True)
-            elif pod.scheduler_name in self.schedulers and is_schedulers_refusal(
-                pod.scheduling_message
-            ):
+            elif self._may_be_ours(pod) and is_schedulers_refusal(pod.scheduling_message):
                 record.wait = Wait(pod.created, by_scheduler=True)
         return wasted
+
+    def _may_be_ours(self, pod: Pod) -> bool:
+        """Until a node has devices, a scheduler that sends us only their pods never calls."""
+        if self.schedulers:
+            return pod.scheduler_name in self.schedulers
+        return not self._engine.unadvertised_resources.isdisjoint(pod.requests)
 
     def _on_pending(self, pod: Pod) -> None:
         if pod.decode_error:

@@ -26,6 +26,7 @@ _MAX_SEARCH = 0.5  # a long line must not keep its head waiting
 _MAX_TRIAL = 0.04  # the trials cannot pause, as no verb may see them
 _PATCH_RETRIES = 2
 _MAX_GUESSES = 10  # hints at nodes of which the model is not sure
+_MAX_BLIND_WAKES = 3  # likewise, of a pod whose refusal we do not get to see
 _VETOED = "no candidate node for preemption"  # as kube-scheduler reports an empty answer of ours
 
 
@@ -72,8 +73,9 @@ class Waker:
                     return node
         if wait.is_sample:
             return self._unoffered_room(waiter, may_guess=len(wait.declined) < _MAX_GUESSES)
-        if wait.by_scheduler and self._is_overlooked(waiter):
-            return self._unoffered_room(waiter, may_guess=False)
+        if self._is_overlooked(waiter):
+            may_guess = wait.by_scheduler and wait.unanswered < _MAX_BLIND_WAKES
+            return self._unoffered_room(waiter, may_guess=may_guess)
         return None
 
     def may_fit(self, waiter: Waiter) -> bool:
@@ -114,6 +116,8 @@ class Waker:
             key, certain = self._engine.equivalence_key(pod)
             by_model = wait.is_sample or wait.by_scheduler
             nodes = (wishes_of(pod), wait.declined) if by_model else wait.offer
+            if not by_model and self._is_overlooked(waiter):
+                key = key, wishes_of(pod)
             if (alike := (key, nodes, *wait.vetoed)) not in has_room:
                 has_room[alike] = self.find_room(waiter) is not None
             elif not certain:

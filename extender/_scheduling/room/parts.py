@@ -14,6 +14,7 @@ from extender._scheduling.room.budgets import BudgetReader
 from extender._scheduling.room.eviction import Evictor
 from extender._scheduling.room.eviction_api import EvictionApi
 from extender._scheduling.room.moves.parts import Moves
+from extender._scheduling.room.placeholder import Installation
 from extender._scheduling.room.preemption import Preemption
 from extender._scheduling.room.scale_down import ScaleDownProtection
 from extender._scheduling.room.scale_up import ScaleUp
@@ -23,7 +24,8 @@ from extender._scheduling.room.specs import Specs
 @dataclass(frozen=True, kw_only=True)
 class RoomSettings:
     placeholder_namespace: str
-    placeholder_owner: str  # tells this installation's placeholders from another's
+    placeholder_owner: str  # the label that release 0.1 gave this installation's placeholders
+    binder_lease: str = ""  # as namespace/name
     placeholder_form: str
     scale_down_protection: bool
     max_moves: int
@@ -80,10 +82,11 @@ class Room:
             waker=pending.waker,
             tasks=pending.tasks,
             clock=clock,
-            namespace=settings.placeholder_namespace,
-            owner=settings.placeholder_owner,
+            authority=authority,
+            installation=Installation(
+                settings.placeholder_namespace, settings.binder_lease, settings.placeholder_owner
+            ),
             form=settings.placeholder_form,
-            may_create=authority.is_binder,
         )
         self.protection = ScaleDownProtection(
             engine,
