@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from extender._cache.placements import Hold
+from extender._cache.placements import Hold, Successor
 from extender._engine.allowances import Allowances
 from extender._engine.engine import Filtered
-from extender._engine.holds import promised_victims
+from extender._engine.holds import promised_victims, stand_in_for
 from extender._model.pod import EVICTING, Owner
 from extender._scheduling.pending.claims import Pin
 from extender._scheduling.pending.evictions import deadline_for, encode_evicting
@@ -274,6 +274,20 @@ def test_the_place_of_a_stateful_pod_that_does_not_return_is_freed(scene, volume
     scene.add(old := stateful("db-0", "old", node="a", volumes=volumes))
     scene.cache.on_pod(old, None)
     assert scene.after(seconds) == {}
+
+
+def test_an_inherited_move_takes_its_successor_from_a_lesser_hold(scene):
+    scene.shown = Pin()
+    scene.add(old := stateful("db-0", "old", node="a"))
+    scene.cache.on_pod(old, None)  # on a standby, which knows of no move
+    scene.add(new := stateful("db-0", "new"))
+    assert scene.after(2) == {"db-0": "a"}
+
+    stand_in = stand_in_for(stateful("db-0", "old", node="b"))
+    scene.keeper.keep(Hold(stand_in, "successor", NOW + 600, successor=Successor("db-uid", "db-0")))
+
+    assert list(scene.cache.holds) == ["new"]
+    assert scene.filter(new) == ["b"]
 
 
 def test_only_the_keeper_writes_holds():

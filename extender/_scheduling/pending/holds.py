@@ -51,8 +51,7 @@ class HoldKeeper:
         self._write(hold.pod.uid, hold)
         if hold.successor:  # which may be there already
             pods = (record.pod for record in self._pending.by_uid.values())
-            due = [p for p in pods if hold.successor.matches(p) and p.uid not in self._cache.holds]
-            if due:
+            if due := [p for p in pods if hold.successor.matches(p) and self._may_take(p, hold)]:
                 self._hand_over(hold, min(due, key=lambda pod: pod.created))
 
     def end(self, uid: str, *kinds: HoldKind) -> None:
@@ -208,6 +207,12 @@ class HoldKeeper:
             hold := hold_for_return(self._engine, pod)
         ):
             self.keep(hold)
+
+    def _may_take(self, pod: Pod, hold: Hold) -> bool:
+        """A new binder learns of a move late, and may have given the successor a lesser hold."""
+        if hold.kind == "successor":
+            return not self._current(pod.uid, "move", "successor")
+        return pod.uid not in self._cache.holds
 
     def _hand_over(self, hold: Hold, successor: Pod) -> None:
         """The pod that a place was held for has come to exist."""
