@@ -66,6 +66,7 @@ class PendingLoop:
         self._schedulers.share()
         pending.holds.review_all()
         self._room.moves.advance()
+        self._room.evictor.tidy()
         if not self._authority.may_plan():
             pending.table.end_waits()
             return

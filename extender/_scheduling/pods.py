@@ -8,6 +8,7 @@ from extender._kube.errors import ApiError
 from extender._kube.resource import BINDINGS, POD_STATUSES, PODS
 from extender._model.pod import Pod, decode_pod
 from extender._model.wire import DECODE_ERRORS
+from extender._telemetry.logs import log
 
 FENCE = "kube-extender/fence"
 _STORAGE = "ephemeral-storage"
@@ -87,6 +88,13 @@ class PodClient:
     async def touch(self, pod: Pod, annotation: str) -> Pod | None:
         """Give it a new resourceVersion, which wakes it and voids any Binding in flight."""
         return await self.annotate(pod, annotations={annotation: datetime.now(UTC).isoformat()})
+
+    async def take_back(self, pod: Pod, annotation: str, earlier: str | None = None) -> None:
+        """For an annotation that does no harm if it stays."""
+        try:
+            await self.annotate(pod, annotations={annotation: earlier})
+        except ApiError as error:
+            log.info("Left annotation on pod", pod=pod.key, annotation=annotation, err=str(error))
 
     async def nominate(self, pod: Pod, node: str | None) -> None:
         await self._patch_status(pod, {"nominatedNodeName": node})

@@ -128,6 +128,7 @@ def test_a_slow_eviction_delays_no_other(api, proxy, enforce):
 
         assert wait_for_bind(api, "second") == "b"
     assert wait_for_bind(api, "first") == "a"
+    wait_until(lambda: "kube-extender/evicting" not in str(api.list("Pod")), "the plans to go")
 
 
 def test_a_pod_that_another_scheduler_puts_back_is_evicted_once(api, proxy, enforce):

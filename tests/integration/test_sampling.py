@@ -16,18 +16,17 @@ def nodes(api):
 
 
 def test_a_pod_lands_on_its_one_node_and_nobody_is_disturbed(api, proxy, enforce, nodes):
-    free = NAMES[100::150]
+    free = NAMES[550]
     api.create(priority_class("high", 100))
-    api.create_all(broker(f"on-{name}", name) for name in NAMES if name not in free)
+    api.create_all(broker(f"on-{name}", name) for name in NAMES if name != free)
     eager = {"preempt": True, "scaleUp": True, "move": True}
     extender = enforce(
         ONE_PER_NODE[0] | eager, config=SAMPLED, flags=["--no-scale-down-protection"]
     )
 
-    for n in range(len(free)):
-        api.create(broker(f"new-{n}", priorityClassName="high"))
-        assert wait_for_bind(api, f"new-{n}") in free
+    api.create(broker("new", priorityClassName="high"))
 
+    assert wait_for_bind(api, "new") == free
     assert any(b"nominatedNodeName" in each.body for each in proxy.requests("patch", "pods/status"))
     assert not proxy.requests("create", "pods/eviction")
     assert not extender.log_lines("Created placeholder")

@@ -216,7 +216,7 @@ def test_no_running_pod_is_added_where_one_that_is_leaving_would_do(scene, nomin
     scene.add(*[nominee("first")] * nominated)
     scene.after(0)
     verb = Preemption(
-        scene.engine, None, scene.keeper.nominations, scene.pending, scene, scene.clock
+        scene.engine, None, scene.keeper.nominations, scene.pending, None, scene, scene.clock
     )
     second = scene.pending.note_call(make_pod("second", {"priority": 10}))
 

@@ -7,7 +7,7 @@ import msgspec
 
 from extender._engine.engine import Engine
 from extender._manifests import SCHEDULER_NAME
-from extender._model.pod import Pod
+from extender._model.pod import EVICTING, Pod
 from extender._model.reasons import CONTENDED, Refusal, is_schedulers_refusal, mentions_refusal
 from extender._scheduling.pending.record import Passed, PendingPod, Wait, Waiter
 
@@ -30,6 +30,7 @@ class PendingPods:
         self.schedulers = set(schedulers or [SCHEDULER_NAME])  # those, and any that we are told of
         self.presumes_scheduler = not schedulers
         self.called_at = 0.0
+        self.landed_preemptors: list[Pod] = []  # which still have our annotation
         self.on_change: Callable[[PendingPod], None] = lambda record: None
         self._engine, self._cache = engine, engine.cache
         self._bytes = 0
@@ -160,9 +161,9 @@ class PendingPods:
 
     def _may_be_ours(self, pod: Pod) -> bool:
         """Until a node has devices, a scheduler that sends us only their pods never calls."""
-        if self.schedulers:
-            return pod.scheduler_name in self.schedulers
-        return not self._engine.unadvertised_resources.isdisjoint(pod.requests)
+        asks_for_device = not self._engine.unadvertised_resources.isdisjoint(pod.requests)
+        is_known = pod.scheduler_name in self.schedulers
+        return is_known or (self.presumes_scheduler and asks_for_device)
 
     def _on_pending(self, pod: Pod) -> None:
         if pod.decode_error:
@@ -178,6 +179,8 @@ class PendingPods:
         if record := self.by_uid.pop(uid, None):
             self._bytes -= record.size
             record.wait, record.size = None, 0
+            if EVICTING in record.pod.annotations and self._cache.is_bound(uid):
+                self.landed_preemptors.append(record.pod)
             self.on_change(record)
 
     def _end_pass(self, record: PendingPod) -> None:

@@ -72,6 +72,13 @@ class Evictor:
         """Whether it is that of a plan which was broken off, here or by an earlier binder."""
         return hold.kind == "eviction" and hold.yields and any(map(self._stays, hold.victims))
 
+    def tidy(self) -> None:
+        """Takes the plan off each preemptor that has landed."""
+        while self.pending.landed_preemptors:
+            pod = self.pending.landed_preemptors.pop()
+            if self.is_binder():
+                self.tasks.start(self.pods.take_back(pod, EVICTING))
+
     async def consider(self, waiter: Waiter) -> Outcome:
         pod, wait = waiter.pod, waiter.wait
         if wait.by_scheduler or not any(r.spec.entry.preempt for r in self.engine.rules_for(pod)):
@@ -126,7 +133,7 @@ class Evictor:
         is_due = waiter.is_current and (not hold or hold.kind in ("claim", "return", "eviction"))
         answer = planner.confirm(plan) if is_due and not self.waker.may_fit(waiter) else Answer.NO
         if answer is Answer.NO or plan.node not in self.engine.unpack(wait.offer):
-            return Outcome(progress=Progress.STARTED)  # so that the next round searches again
+            return Outcome(progress=Progress.AWAITED)
         is_sure = answer is Answer.YES and now - self.pending.called_at < _ALIVE_SECONDS
         if not (self.is_binder() and ((is_sure and wait.offer) or wait.has_fresh_offer(now))):
             return self._await_offer(waiter, plan.node)
@@ -168,7 +175,7 @@ class Evictor:
             note(self.journal, waiter, self.name, f"An eviction for it was refused: {error}")
             self._break_off(hold, keep_room=bool(evicted))
             if is_annotated and not evicted:
-                await self._take_back(pod)
+                await self.pods.take_back(pod, EVICTING, pod.annotations.get(EVICTING))
         finally:
             self._under_way -= 1
 
@@ -230,19 +237,12 @@ class Evictor:
         current = self.engine.cache.pending.get(pod.uid)
         return current is None or current.annotations.get(EVICTING) == evicting
 
-    async def _annotate(self, pod: Pod, evicting: str | None) -> None:
+    async def _annotate(self, pod: Pod, evicting: str) -> None:
         try:
             if await self.pods.annotate(pod, annotations={EVICTING: evicting}) is None:
                 raise RefusedError("the pod is gone")
         except ApiError as error:
             raise RefusedError(error) from error
-
-    async def _take_back(self, pod: Pod) -> None:
-        """`pod` is as it was before the plan."""
-        try:
-            await self._annotate(pod, pod.annotations.get(EVICTING))
-        except RefusedError as error:
-            log.info("Left annotation on pod", pod=pod.key, err=str(error))
 
 
 def _no_victim(planner: Planner) -> Outcome:

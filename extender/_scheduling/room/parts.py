@@ -46,7 +46,9 @@ class Room:
     ) -> None:
         pods, nominations = PodClient(client), pending.holds.nominations
         budgets, api = BudgetReader(engine, nominations, client, clock), EvictionApi(client, clock)
-        self.preemption = Preemption(engine, budgets, nominations, pending.table, journal, clock)
+        self.preemption = Preemption(
+            engine, budgets, nominations, pending.table, pending.waker, journal, clock
+        )
         self.specs = Specs(client)
         self.moves = Moves(
             engine=engine,

@@ -19,7 +19,8 @@ from extender._scheduling.journal import Journal
 from extender._scheduling.pending.evictions import is_leaving
 from extender._scheduling.pending.nominations import Nominations
 from extender._scheduling.pending.queue import PendingPods
-from extender._scheduling.pending.record import PendingPod
+from extender._scheduling.pending.record import PendingPod, Waiter
+from extender._scheduling.pending.waker import Waker
 from extender._scheduling.room.budgets import BudgetReader
 from extender._telemetry.logs import LogThrottle, log
 
@@ -37,6 +38,7 @@ class Preemption:
     budgets: BudgetReader
     nominations: Nominations
     pending: PendingPods
+    waker: Waker
     journal: Journal
     clock: Clock
 
@@ -57,6 +59,12 @@ class Preemption:
         is_about_to_fit = record.wait is not None and record.wait.is_about_to_fit(now)
         if is_about_to_fit or (hold and hold.kind != "nomination"):
             return {}  # room is on its way
+        if (
+            record.wait
+            and record.wait.is_sample
+            and self.waker.find_room(Waiter(record, record.wait))
+        ):
+            return {}  # kube-scheduler has not looked at the node that has room
         with self.engine.what_if(without=promised_victims(cache, pod)):
             short = self._still_refused(pod, proposed)
             kept = {node: victims for node, victims in proposed.items() if node not in short}

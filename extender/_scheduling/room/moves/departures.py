@@ -22,7 +22,6 @@ from extender._scheduling.room.moves.proposal import standing, successor_of
 from extender._scheduling.room.moves.story import Story
 from extender._scheduling.room.moves.under_way import MovesUnderWay
 from extender._scheduling.room.specs import Specs
-from extender._telemetry.logs import log
 
 MOVING = "kube-extender/moving-to"
 _RETRY_SECONDS, _WATCH_SECONDS = 2.0, 5.0
@@ -55,9 +54,12 @@ class Departures:
         self._cache = self.engine.cache
         self._not_before: dict[Move, float] = {}  # infinite while its task runs
         self._marked: set[Move] = set()  # those whose task has written on their pod
+        self._tidied_in: object = self  # the term of the Lease
 
     def start_those_due(self) -> None:
         ledger, now = self.under_way.ledger, self.clock.time()
+        if self._tidied_in != self.authority.permit.term:
+            self._tidy()
         self._not_before = {move: self._not_before.get(move, 0) for move in ledger.moves}
         active = {m for m, at in self._not_before.items() if m.evicted_at or at == math.inf}
         for plan in ledger.plans:
@@ -71,6 +73,14 @@ class Departures:
                     active.add(move)
                     self._not_before[move] = math.inf
                     self.pending.tasks.start(self._depart(plan, move, pod))
+
+    def _tidy(self) -> None:
+        """An earlier binder may have stopped between writing on a pod and evicting it."""
+        self._tidied_in = self.authority.permit.term
+        planned = {move.uid for move in self.under_way.ledger.moves}
+        for uid, pod in self._cache.placed.items():
+            if MOVING in pod.annotations and not pod.terminating and uid not in planned:
+                self.pending.tasks.start(self.pods.take_back(pod, MOVING))
 
     async def _depart(self, plan: Plan, move: Move, pod: Pod) -> None:
         try:
@@ -86,7 +96,7 @@ class Departures:
                     self.api.spare(pod, str(error))
                     self.under_way.drop(plan, str(error))
             if move in self._marked:
-                await self._take_back(pod)
+                await self.pods.take_back(pod, MOVING)
         finally:
             self._marked.discard(move)
             self._not_before[move] = self.clock.time() + _RETRY_SECONDS
@@ -171,12 +181,6 @@ class Departures:
     def _shows(self, pod: Pod, mark: str) -> bool:
         current = self._cache.placed.get(pod.uid)
         return current is None or current.annotations.get(MOVING) == mark
-
-    async def _take_back(self, pod: Pod) -> None:
-        try:
-            await self.pods.annotate(pod, annotations={MOVING: None})
-        except ApiError as error:
-            log.info("Left annotation on pod", pod=pod.key, err=str(error))
 
 
 def _next_moves(plan: Plan) -> list[Move]:
