@@ -73,7 +73,9 @@ def accepts_when_empty(engine: Engine, pod: Pod, node: Node) -> bool:
 
 def devices_lacking(engine: Engine, pod: Pod, node: Node) -> list[str]:
     """The extended resources that the pod needs, and that the node does not list, or not yet."""
-    needed = (name for name, amount in pod.requests.items() if amount and "/" in name)
+    needed = (
+        n for n, amount in pod.requests.items() if amount and "/" in n and not node.allocatable[n]
+    )
     lacking = [name for name in needed if name not in engine.unadvertised_resources]
     allocatable = engine.fresh_node(node).allocatable if lacking else node.allocatable
     return [name for name in lacking if not allocatable[name]]

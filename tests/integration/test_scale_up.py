@@ -18,7 +18,7 @@ from tests.support.scenes import (
     wait_for_note,
     wait_for_refusal,
 )
-from tests.support.volumes import CONTROLLERS, ZONE, claim, mounting, volume
+from tests.support.volumes import CONTROLLERS, ZONE, claim, mounting, storage_class, volume
 
 RULE = ONE_PER_NODE[0] | {"scaleUp": True}
 KEEP = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -102,6 +102,19 @@ def test_each_pod_gets_a_node_in_the_zone_of_its_own_volume(sandbox, api, enforc
     assert len(autoscaler.added) == 2
 
 
+def test_no_node_is_asked_for_where_the_pods_volume_cannot_be_made(api, enforce):
+    only_a = [{"matchLabelExpressions": [{"key": ZONE, "values": ["a"]}]}]
+    api.create_all([node("a", zone="a"), node("b", zone="b"), broker("occupant", "a")])
+    api.create_all([storage_class("in-a") | {"allowedTopologies": only_a}, claim("data", "in-a")])
+    enforce(RULE)
+
+    with Autoscaler(api, {"zone": "b"}, {"zone": "a"}) as autoscaler:
+        api.create(broker("waiting", volumes=mounting("data")))
+        [added] = wait_until(lambda: autoscaler.added)
+
+    assert api.get("Node", added)["metadata"]["labels"][ZONE] == "a"
+
+
 def test_no_node_is_asked_for_where_none_would_help(api, enforce):
     api.create_all([node("a", zone="a"), broker("occupant", "a")])
     limits = {"name": "limits", "plugin": "LimitsOvercommit", "args": {"ratios": {"cpu": 1}}}
@@ -157,7 +170,7 @@ def test_no_second_node_is_asked_for_while_the_first_is_unused(api, enforce):
     api.create(node("new", **booting))
 
     wait_for_note(extender, "second", "until the new node new is used")
-    assert not placeholders(api)
+    wait_until(lambda: not placeholders(api))
     api.patch("Node", "new", {"spec": {"taints": None}})
     [renewed] = wait_until(lambda: marked(api))
     assert renewed["metadata"]["uid"] != placeholder["metadata"]["uid"]
@@ -278,7 +291,7 @@ def test_a_pod_refused_on_a_sample_gets_no_node_if_another_would_take_it(api, en
     assert not extender.log_lines("Created placeholder")
 
 
-def test_only_its_own_placeholders_are_removed_also_those_of_the_first_release(api, enforce):
+def test_only_its_own_placeholders_are_removed_also_those_of_the_first_release(sandbox, api):
     def left_behind(name, label, **annotations):
         labels, gates = {"kube-extender/placeholder": label}, [{"name": "x"}]
         return pod(name, labels=labels, annotations=annotations, schedulingGates=gates)
@@ -288,7 +301,8 @@ def test_only_its_own_placeholders_are_removed_also_those_of_the_first_release(a
         [left_behind("released", "true"), left_behind("theirs", "other-binder", **lease)]
     )
     api.create_all([node("a"), broker("occupant", "a"), broker("waiting")])
-    enforce(RULE)
+    default_lease = {"EXTENDER_NO_BINDER_LEASE": "false"}
+    sandbox.start_scheduler(sandbox.start_extender(policy=[RULE], env=default_lease))
 
     [own] = wait_until(lambda: marked(api))
 

@@ -1,12 +1,14 @@
 """Which nodes are asked for, and how many, on virtual time."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from extender._model.node import decode_node
 from extender._model.pod import decode_pod
+from extender._scheduling.pending.claims import Pin
 from extender._scheduling.room.placeholder import LABEL, MESSAGE, Installation
 from extender.sandbox import node
 from extender.sandbox._device_plugin import card, gpu_node
@@ -14,6 +16,7 @@ from tests.support.gpus import limits
 from tests.support.loop import Loop, stop_tasks  # noqa: F401
 from tests.support.model import NOW, make_pod
 from tests.support.scenes import ONE_PER_NODE
+from tests.support.volumes import mounting
 
 TYPE = "node.kubernetes.io/instance-type"
 CAP = ONE_PER_NODE[0] | {"scaleUp": True}
@@ -42,7 +45,10 @@ class Cloud(Loop):
         self.asked.append(manifest)
         pod = decode_pod(json.dumps(manifest).encode())
         fields = {"namespace": namespace, "created": self.clock.now // 1, "uid": pod.name}
-        self.add(replace(pod, scheduling_message=MESSAGE, **fields))
+        priority = self.cache.pending[
+            manifest["metadata"]["annotations"][f"{LABEL}-for"].partition("/")[2]
+        ].priority
+        self.add(replace(pod, scheduling_message=MESSAGE, priority=priority, **fields))
 
     async def delete(self, resource, namespace, name, options, timeout):
         self.cache.on_pod(self.cache.pending[options["preconditions"]["uid"]], None)
@@ -157,6 +163,37 @@ async def test_the_size_that_a_useless_node_taught_outlives_it():
     await cloud.waste(1, memory="4Gi", labels={"pool": "new"})
 
     assert [each.requests["memory"] for each in cloud.placeholders] == [4667 * 2**20]
+
+
+async def test_a_zone_in_which_kube_scheduler_passes_the_new_node_over_is_not_asked_for_again():
+    cloud = Cloud([CAP], [node("a", zone="a")], [make_pod("occupant", node="a", labels=BROKER)])
+    unbound = {"pin": lambda pod: Pin(settled=False), "want": lambda pod: None}
+    cloud.room.scale_up.claims = SimpleNamespace(is_loading=False, **unbound)
+    cloud.wait(make_pod("waiting", labels=BROKER, volumes=mounting("data")))
+    await cloud.run()
+
+    cloud.join(node("new", zone="c"))
+    await cloud.run(65)
+    cloud.leave("new")
+    await cloud.run()
+
+    assert cloud.placeholders
+    assert all("'NotIn', 'values': ['c']" in str(each) for each in cloud.asked[1:])
+
+
+async def test_pods_that_the_autoscaler_may_ignore_give_up_their_placeholders():
+    cloud = capped(priority=-100)
+    for n in range(1, 10):
+        cloud.wait(
+            make_pod(f"spare-{n}", {"priority": -100}, labels=BROKER, requests={"cpu": f"{n}m"})
+        )
+    await cloud.run()
+    assert len(cloud.placeholders) == 10
+
+    cloud.wait(make_pod("ordinary", labels=BROKER, requests={"cpu": 1}))
+    await cloud.run()
+
+    assert "asks the autoscaler" in cloud.note("ordinary")
 
 
 async def test_a_type_whose_cards_are_too_small_is_not_asked_for_again():

@@ -4,6 +4,9 @@ Autoscalers do not say whom a node is for, and it need not be what they expected
 counts until a pod runs on it.
 """
 
+from functools import cached_property
+from itertools import chain
+
 from extender._engine.engine import Engine
 from extender._engine.new_node import (
     INSTANCE_TYPE,
@@ -13,7 +16,7 @@ from extender._engine.new_node import (
     devices_lacking,
     expects_devices,
 )
-from extender._model.filters import HOSTNAME, Answer
+from extender._model.filters import HOSTNAME, Answer, Filters
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._scheduling.pending.record import Waiter
@@ -49,13 +52,13 @@ class Arrivals:
         """A new node that must be used, or given up, before another is asked for."""
         nodes = self._engine.cache.nodes
         asked_for = (nodes[name] for name in account.arrivals) if account else ()
-        unused = (node for node in self._young() if self._is_unused(node))
-        found = next(filter(self.may_be_ours, asked_for), None) or next(unused, None)
+        unused = filter(self._is_unused, self._young())
+        found = next(filter(self.may_be_ours, chain(asked_for, unused)), None)
         return found.name if found else None
 
     def last_filled(self) -> float:
         """When a pod last landed on a new node that has room for more."""
-        roomy = filter(self._has_room, self._young())
+        roomy = filter(self.may_be_ours, filter(self._has_room, self._young()))
         return max((each.scheduled or each.created for n in roomy for each in n.pods), default=0)
 
     def may_be_ours(self, node: Node) -> bool:
@@ -111,22 +114,23 @@ class Arrivals:
         account.write_off(name, self._now)
 
     def _young(self) -> list[Node]:
-        """Whoever asked for them."""
+        """Whoever asked for them. There can be thousands, so callers make the cheap tests first."""
         engine, pod = self._engine, self._pod
         return [
             node
             for node in engine.cache.nodes.values()
             if self._now - node.created < LIFETIME and not node.draining
             if not devices_lacking(engine, pod, node) or expects_devices(engine, pod, node)
-            if self.may_be_ours(node)
         ]
 
     def _is_unused(self, node: Node) -> bool:
-        if self._is_booting(node) or not (residents := self._residents(node)):
+        engine = self._engine
+        if self._is_booting(node) or all(map(engine.exemption, node.pods)):
             return True
-        rules = [rule for rule in self._engine.rules_for(self._pod) if rule.spec.entry.scale_up]
-        is_taken = any(rule.host.matches(each) for rule in rules for each in residents)
-        return not is_taken and self._has_room(node)
+        if not self._has_room(node):
+            return False
+        rules = [rule for rule in engine.rules_for(self._pod) if rule.spec.entry.scale_up]
+        return not any(rule.host.matches(each) for rule in rules for each in self._residents(node))
 
     def _is_booting(self, node: Node) -> bool:
         is_tainted = any(is_passing(t) and t.effect != "PreferNoSchedule" for t in node.taints)
@@ -138,10 +142,17 @@ class Arrivals:
         return accepts_when_empty(self._engine, self._pod, node)
 
     def _has_room(self, node: Node) -> bool:
-        engine, pod = self._engine, self._pod
-        if node.unreachable or engine.check(pod, node.name):
+        if node.unreachable or node.name not in self._accepted:
             return False
-        return engine.filters(pod).answer(node) is not Answer.NO
+        return self._filters.answer(node) is not Answer.NO
+
+    @cached_property
+    def _accepted(self) -> set[str]:
+        return set(self._engine.accepted(self._pod, list(self._engine.cache.nodes)))
+
+    @cached_property
+    def _filters(self) -> Filters:
+        return self._engine.filters(self._pod)
 
     def _residents(self, node: Node) -> list[Pod]:
         return [each for each in node.pods if not self._engine.exemption(each)]

@@ -1,6 +1,7 @@
 """The node that a waiting pod needs, by kube-scheduler's filters, the rules and past lessons."""
 
 import re
+from collections.abc import Container
 
 from extender._engine.engine import Engine
 from extender._engine.new_node import (
@@ -46,14 +47,15 @@ def placeholder_for(
     pod, lessons = waiter.pod, account.lessons if account else Lessons()
     known = _usable(engine, waiter)
     # One that is still being judged must not change what it is judged by.
-    like = [node for node in known if not (account and node.name in account.arrivals)]
+    unjudged = account.arrivals if account else ()
+    like = [node for node in known if node.name not in unjudged]
     demands = demands_on_new_node(engine, pod, like) if like else demands_on_first_node(engine, pod)
     if demands is None or pin.node:
         return None
     labels = [*demands.labels, *engine.filters(pod).open_domains()]
     labels += _still_avoided(engine, pod, lessons, like)
     if not pin.settled:
-        labels += _closed_to_claims(engine, waiter, known)
+        labels += _closed_to_claims(engine, waiter, known, unjudged)
     requests = dict(demands.requests)
     requests |= {name: max(size, requests.get(name, 0)) for name, size in lessons.requests.items()}
     return Placeholder.of(pod, Demands(labels, requests), pin.terms, engine.unadvertised_resources)
@@ -77,7 +79,9 @@ def _still_avoided(engine: Engine, pod: Pod, lessons: Lessons, like: list[Node])
     return found
 
 
-def _closed_to_claims(engine: Engine, waiter: Waiter, offered: list[Node]) -> Requirements:
+def _closed_to_claims(
+    engine: Engine, waiter: Waiter, offered: list[Node], unjudged: Container[str]
+) -> Requirements:
     """Where a claim can be met, only kube-scheduler knows. It shows in the nodes that it omits."""
     pod, wait, filters = waiter.pod, waiter.wait, engine.filters(waiter.pod)
     if wait.offer is None or wait.by_scheduler or wait.is_sample:
@@ -88,6 +92,6 @@ def _closed_to_claims(engine: Engine, waiter: Waiter, offered: list[Node]) -> Re
         node.labels.get(key, "")
         for node in engine.cache.nodes.values()
         if node.labels.get(key) not in passed and node.created + 1 < wait.refused_at
-        if filters.answer(node) is not Answer.NO
+        if node.name not in unjudged and filters.answer(node) is not Answer.NO
     )
     return none_of(key, omitted)
