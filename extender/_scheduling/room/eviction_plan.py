@@ -23,6 +23,7 @@ from extender._model.pod import Pod
 from extender._scheduling.pending.evictions import evicting_of, is_leaving
 
 _BATCH = 25  # the nodes that are judged between two pauses
+_SOON = 6.0
 
 
 class Plan(NamedTuple):
@@ -91,6 +92,8 @@ class Planner:
         promised, node = promised_victims(self._cache, pod), self._cache.nodes.get(plan.node)
         if node is None or any(p.uid in promised or p.uid not in placed for p in plan.victims):
             return Answer.NO
+        if self._is_about_to_change(node):
+            return Answer.NO
         with engine.what_if(without=promised):
             if not self._evicting_rules(plan.node):
                 return Answer.NO
@@ -99,6 +102,12 @@ class Planner:
                     return Answer.NO
                 with engine.as_candidate(pod, plan.node):
                     return engine.filters(pod).answer(node)
+
+    def _is_about_to_change(self, node: Node) -> bool:
+        """As when a node's lock has just been taken, and may be about to prove stuck."""
+        now, rules = self._engine.now(), self._engine.rules_for(self._pod)
+        ends = (r.host.expires(node) for r in rules if r.allocates and r.host.governs(node))
+        return any(now < end <= now + _SOON for end in ends)
 
     def _plan(self, place: Place, allowances: Allowances, best: Plan | None) -> Steps[Plan | None]:
         engine, pod, name = self._engine, self._pod, place.node
