@@ -42,6 +42,8 @@ def uninstall(sandbox):
         removal = pool.submit(helm, sandbox, "uninstall", "kube-extender", "--timeout=90s")
         [job] = wait_until(lambda: api.list("Job", "ops"), "the hook", timeout=90)
         spec = job["spec"]["template"]["spec"]
+        # Only now, so that no replica takes these marks back before the Job.
+        api.create(pod("marked", node="a", annotations=AUTHORS | marks.to_add(AUTHORS)))
         output_of(*spec["containers"][0]["args"], f"--kubeconfig={kubeconfig_of(sandbox, spec)}")
         now = job["metadata"]["creationTimestamp"]
         conditions = [{"type": t, "status": "True"} for t in ("SuccessCriteriaMet", "Complete")]
@@ -52,7 +54,7 @@ def uninstall(sandbox):
 
 @pytest.fixture(scope="module")
 def removed(sandbox):
-    """A release has scheduled, has marked a pod and has asked for a node, and is uninstalled."""
+    """A release has placed a pod and asked for a node, and is uninstalled."""
     api = sandbox.api
     old = install(sandbox, "[{name: old, plugin: GroupCap, scaleUp: true, args: {max: 1}}]")
     config = api.get("ConfigMap", "kube-extender-scheduler", "ops")["data"]["config.yaml"]
@@ -64,7 +66,6 @@ def removed(sandbox):
     wait_until(lambda: api.list("Pod", "ops"), "a placeholder", timeout=90)
     elsewhere = {"scheduler": "none", "labels": {"kube-extender/placeholder": "another-binder"}}
     api.create(pod("another-releases", namespace="ops", **elsewhere))
-    api.create(pod("marked", node="gone", annotations=AUTHORS | marks.to_add(AUTHORS)))
     assert len(api.list("Lease", "ops")) == 2
     scheduler.kill()  # It has an administrator's rights here.
 
@@ -75,6 +76,7 @@ def removed(sandbox):
 def test_our_marks_and_placeholders_go_and_those_of_others_stay(sandbox, removed):
     api = sandbox.api
     assert api.get("Pod", "marked")["metadata"]["annotations"] == AUTHORS
+    assert marks.OURS not in api.get("Pod", "web")["metadata"].get("annotations", {})
     assert [each["metadata"]["name"] for each in api.list("Pod", "ops")] == ["another-releases"]
     for kind in "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "Job":
         assert not [each for each in api.list(kind) if "extender" in each["metadata"]["name"]]
