@@ -8,6 +8,7 @@ from extender._model.filters.answer import Answer, Objection, no, unknown
 from extender._model.filters.cluster import Cluster
 from extender._model.filters.node_affinity import Expression, Terms, required_terms
 from extender._model.filters.pod_affinity import PodAffinity, affinity_terms
+from extender._model.filters.preferences import Preferences
 from extender._model.filters.resources import port_conflicts, short_of
 from extender._model.filters.spread import Spread, constraints_of
 from extender._model.filters.volumes import Volumes
@@ -66,6 +67,10 @@ class Filters:
         """Why the answer is not yes."""
         found = self._strongest(node)
         return found.text if found else None
+
+    @cached_property
+    def preferences(self) -> Preferences:
+        return Preferences(self._pod, self._cluster)
 
     def open_domains(self) -> list[Expression]:
         """What affinity and spread demand of a new node's labels, as a placeholder has no peers.

@@ -28,7 +28,7 @@ class Constraint(NamedTuple):
     honours_taints: bool
 
 
-def constraints_of(pod: Pod) -> list[Constraint]:
+def constraints_of(pod: Pod, kind: str = "DoNotSchedule") -> list[Constraint]:
     return [
         Constraint(
             PodTerm(each.get("topologyKey", ""), _selector(each, pod), (pod.namespace,), None),
@@ -38,7 +38,7 @@ def constraints_of(pod: Pod) -> list[Constraint]:
             honours_taints=each.get("nodeTaintsPolicy") == "Honor",
         )
         for each in pod.spec.topology_spread_constraints
-        if each.get("whenUnsatisfiable") == "DoNotSchedule"
+        if each.get("whenUnsatisfiable") == kind
     ]
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from extender._engine.engine import Engine
-from extender._model.filters import Answer, matches_terms
+from extender._model.filters import Answer
 from extender._model.node import Node
 from extender._model.pod import Pod
 
 _CHOICE = 100  # as many as kube-scheduler would choose from
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def destination_for(engine: Engine, successor: Pod, *, pack: bool) -> str | None:
@@ -19,12 +18,13 @@ def destination_for(engine: Engine, successor: Pod, *, pack: bool) -> str | None
     """
     nodes = engine.cache.nodes
     accepted = [nodes[name] for name in engine.accepted(successor, list(nodes))]
-    accepted.sort(key=lambda node: (_distaste(successor, node), _free_share(node) * (2 * pack - 1)))
     sure: list[str] = []
     with engine.as_candidate(successor):
         filters = engine.filters(successor)
+        distaste = {node.name: filters.preferences.distaste(node) for node in accepted}
+        accepted.sort(key=lambda node: (distaste[node.name], _free_share(node) * (2 * pack - 1)))
         for node in accepted:
-            is_worse = sure and _distaste(successor, node) > _distaste(successor, nodes[sure[0]])
+            is_worse = sure and distaste[node.name] > distaste[sure[0]]
             if is_worse or (len(sure) == _CHOICE and not any(r.allocates for r in engine.rules)):
                 break
             if filters.answer(node) is Answer.YES:
@@ -35,14 +35,6 @@ def destination_for(engine: Engine, successor: Pod, *, pack: bool) -> str | None
 def _best(engine: Engine, pod: Pod, names: Sequence[str]) -> str | None:
     scores = dict(zip(names, engine.scores(pod, names), strict=True))
     return max(scores, key=scores.__getitem__, default=None)
-
-
-def _distaste(pod: Pod, node: Node) -> tuple[int, int]:
-    """Its soft taints that the pod does not tolerate, and then the pod's preferences."""
-    taints = sum(not pod.tolerates([taint]) for taint in node.taints)
-    preferred = (pod.spec.affinity.get("nodeAffinity") or {}).get(_PREFERRED) or ()
-    weights = (each["weight"] for each in preferred if matches_terms([each["preference"]], node))
-    return taints, -sum(weights)
 
 
 def _free_share(node: Node) -> float:
