@@ -12,13 +12,16 @@ from extender._framework.registry import PluginError
 from extender._manifests import node, pod
 from extender.testing._cluster import BrokenPromiseError, Cluster
 from extender.testing._feeds import GateClosedError
+from extender.testing._moves import Move, replicas
 
 __all__ = [
     "BrokenPromiseError",
     "Cluster",
     "GateClosedError",
+    "Move",
     "PluginError",
     "PolicyError",
     "node",
     "pod",
+    "replicas",
 ]

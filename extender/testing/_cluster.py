@@ -1,7 +1,7 @@
 """A cluster in memory. Each call has had its whole effect by the time it returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,14 +13,17 @@ from extender._framework.feeds import Feed, PolledFeed
 from extender._framework.policy import Mode, load_policy, parse_policy
 from extender._framework.registry import PluginClass, load_plugins
 from extender._manifests import Manifest
+from extender._model.budget import Budget
 from extender._model.duration import parse_duration
 from extender._model.metadata import decode_metadata
 from extender._model.node import Node, decode_node
 from extender._model.pod import Pod, decode_candidate, decode_pod
 from extender._model.reasons import Refusal
+from extender._model.spec import PodSpec
 from extender._plugins import BUILT_IN
 from extender._telemetry.logs import SILENT, log
 from extender.testing._feeds import Feeds, set_not_ready, set_value
+from extender.testing._moves import Move, Rehearsal
 from extender.testing._store import Store, key_of, merged, with_condition
 
 T = TypeVar("T")
@@ -49,6 +52,8 @@ class Cluster:
         mode: Mode = "enforce",
         match: Mapping[str, Any] | None = None,
         max_wait: str | None = None,
+        move: bool = False,
+        repair: bool = False,
         strict: bool = True,
         verbose: bool = False,
     ) -> None:
@@ -58,6 +63,8 @@ class Cluster:
         self._failures: list[BaseException] = []
         self.events: list[tuple[str, str, str]] = []
         """What plugins have warned of: the object's name, the reason and the message."""
+        self.obstacles: list[str] = []
+        """Why pods had to stay, if the last `moves` or `repairs` fell short."""
         self._engine = Engine(
             lambda: self.now,
             log=log if verbose else SILENT,
@@ -73,7 +80,7 @@ class Cluster:
             name = plugin if isinstance(plugin, str) else plugin.__name__
             rule = {"name": name, "plugin": name, "args": args, "mode": mode, "match": match}
             classes = [] if isinstance(plugin, str) else [plugin]
-            self.set_policy([rule | {"maxWait": max_wait}], classes)
+            self.set_policy([rule | {"maxWait": max_wait, "move": move, "repair": repair}], classes)
 
     @classmethod
     def from_policy(
@@ -265,6 +272,36 @@ class Cluster:
     def fresh_node(self, node: str) -> Node:
         """What the rules take a new node of this one's kind to look like."""
         return self._checked(self._engine.fresh_node(self.nodes[node]))
+
+    # Moves. These only tell: every pod stays where it is.
+
+    def moves(self, pod: Mapping[str, Any]) -> list[Move]:
+        """Those that would make room for the pod under `move`. There are none if it fits."""
+        candidate = self._submit(pod)
+        return self._rehearse(lambda rehearsal: rehearsal.make_room(candidate))
+
+    def repairs(self) -> list[Move]:
+        """Those that `repair` would make, in order, if each successor became Ready."""
+        if self.strict:
+            self._feeds.check_gate()
+        return self._rehearse(Rehearsal.repair)
+
+    def _rehearse(self, question: Callable[[Rehearsal], list[Move]]) -> list[Move]:
+        @cache
+        def spec_of(namespace: str, name: str) -> PodSpec:
+            stored = self._store.get("Pod", name, namespace)
+            return decode_candidate(msgspec.json.encode(stored)).spec
+
+        budgets = [m for m in self._store.objects.values() if m["kind"] == "PodDisruptionBudget"]
+        budgets = [m | {"metadata": {"namespace": "default"} | m["metadata"]} for m in budgets]
+        rehearsal = Rehearsal(
+            self._engine,
+            msgspec.convert(budgets, list[Budget]),
+            lambda pod: msgspec.structs.replace(pod, spec=spec_of(pod.namespace, pod.name)),
+        )
+        moves = question(rehearsal)
+        self.obstacles = sorted(rehearsal.obstacles)
+        return self._checked(moves)
 
     def _submit(self, manifest: Mapping[str, Any]) -> Pod:
         if self.strict:
