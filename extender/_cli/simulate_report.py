@@ -13,6 +13,7 @@ from extender._simulation.result import Outcome, Result, State, Use
 T = TypeVar("T")
 
 _MAX_WORKLOADS = 20
+_MAX_MOVES = 20
 _MAX_EXPLAINED = 8
 _MAX_STOPS = 2
 _MAX_REASONS = 4
@@ -21,6 +22,7 @@ _ORIGINS = {
     "displaced": "displaced",
     "fill": "fill",
     "evicted": "victim",
+    "moved": "moved",
     "waiting": "was pending",
 }
 
@@ -33,12 +35,15 @@ def print_report(results: Sequence[Result]) -> None:
     say(f"The copy has {plural(pods, 'pod')} on {plural(nodes, 'node')}.{removed}")
     for result in results:
         counts = f"{result.placed:,} placed, {result.pending:,} pending, {result.evicted:,} evicted"
-        say(Cell(f"Under {result.policy}: {counts}.", bold=True))
+        moved = f", {result.moved:,} moved" * any(each.moved for each in results)
+        say(Cell(f"Under {result.policy}: {counts}{moved}.", bold=True))
     if not any(result.workloads for result in results):
         say("There was no pod to place. Ask with --add, --fill or --without-nodes.")
     _print_workloads(results)
     for result in results:
-        _print_reasons(result, f" under {result.policy}" * (len(results) > 1))
+        suffix = f" under {result.policy}" * (len(results) > 1)
+        _print_moves(result, suffix)
+        _print_reasons(result, suffix)
     _print_zones(results)
     _print_reports(results)
     if notes := list(dict.fromkeys(_note(note) for result in results for note in result.notes)):
@@ -63,6 +68,7 @@ def _notable(outcomes: Sequence[Outcome]) -> list[Outcome]:
 def _print_workloads(results: Sequence[Result]) -> None:
     by_policy = [{(_title(o), o.origin): o for o in result.workloads} for result in results]
     everything = _notable([outcome for result in results for outcome in result.workloads])
+    has_moves = any(result.moved for result in results)
     rows: list[Row] = []
     for key in dict.fromkeys((_title(outcome), outcome.origin) for outcome in everything):
         sides = [each.get(key, Outcome("", "", "", key[1])) for each in by_policy]
@@ -74,10 +80,23 @@ def _print_workloads(results: Sequence[Result]) -> None:
                 _beside(sides, lambda o: o.placed),
                 Cell(_beside(sides, lambda o: o.pending), "red" if pending else None),
                 Cell(_beside(sides, lambda o: o.evicted), "yellow" if evicted else None),
+                *[_beside(sides, lambda o: o.moved)] * has_moves,
             ]
         )
-    headings = ["WORKLOAD", "PODS", "PLACED", "PENDING", "EVICTED"]
+    headings = ["WORKLOAD", "PODS", "PLACED", "PENDING", "EVICTED", *["MOVED"] * has_moves]
     section(headings, rows[:_MAX_WORKLOADS], len(rows) - _MAX_WORKLOADS)
+
+
+def _print_moves(result: Result, suffix: str) -> None:
+    rows: list[Row] = [
+        [move.pod, move.source, move.node, move.rule, move.waiting_pod or "a repair"]
+        for move in result.moves[:_MAX_MOVES]
+    ]
+    section([f"MOVED{suffix}", "FROM", "TO", "RULE", "FOR"], rows, result.moved - _MAX_MOVES)
+    for rule, why in result.unrepaired.items():
+        say()
+        say(Cell(f"rule {rule}: stays broken{suffix}", bold=True))
+        say(why, indent=2)
 
 
 def _print_reasons(result: Result, suffix: str) -> None:
@@ -90,6 +109,8 @@ def _print_reasons(result: Result, suffix: str) -> None:
             table([_reason(reason) for reason in stop.reasons[:_MAX_REASONS]], indent=2)
             if (more := len(stop.reasons) - _MAX_REASONS) > 0:
                 say(f"... and {plural(more, 'more reason')}", indent=2)
+        if outcome.unhelped:
+            say(outcome.unhelped, indent=2)
         if others := sum(stop.pods for stop in outcome.stops[_MAX_STOPS:]):
             say(f"... and {others:,} pending for other reasons; -o json has them all")
         for rule, pods in outcome.delayed.items():

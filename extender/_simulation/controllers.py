@@ -3,11 +3,13 @@
 import hashlib
 import itertools
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
 from extender._manifests import SCHEDULER_NAME, Manifest
+from extender._scheduling.room.moves.movable import MOVABLE
 from extender._simulation import kinds
 from extender._simulation.admission import Admission, Refusal
 from extender._simulation.cluster import Cluster
@@ -23,7 +25,7 @@ from extender._simulation.quotas import Quotas
 from extender._simulation.rollout import REVISION_LABELS
 from extender._simulation.snapshot import timestamp
 from extender._simulation.volumes import Volumes
-from extender._simulation.workloads import Template, Workload, controller_of, workload_of
+from extender._simulation.workloads import MAX_PODS, Template, Workload, controller_of, workload_of
 
 _ROUTE = "kube-extender/scheduler"  # the label by which the chart routes a namespace's pods
 _POD_NAME, _POD_INDEX = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
@@ -31,6 +33,10 @@ _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _OWN_LABELS = _POD_NAME, _POD_INDEX, _JOB_INDEX
 # What was written on a pod while it was placed, and is not in its owner's template.
 _PLACEMENT_MARKS = ("kube-extender/", "hami.io/vgpu-", "hami.io/bind-")
+_OWNERS = {
+    (kind.api_version, kind.name): kind
+    for kind in (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
+}
 
 
 class Controllers:
@@ -40,6 +46,7 @@ class Controllers:
         self._cluster, self._admission, self._volumes = cluster, admission, volumes
         self._quotas, self._notes = quotas, cluster.notes
         self._names: set[str] = set(cluster[kinds.POD])
+        self._owner_uids: dict[tuple[str, kinds.Kind], str] = {}
 
     def pods(
         self, template: Template, beside: Sequence[Manifest] = (), *, revision: str = ""
@@ -120,7 +127,9 @@ class Controllers:
         metadata = {field: old[field] for field in kept if field in old}
         for field in "labels", "annotations":
             entries = old.get(field, {}).items()
-            metadata[field] = {k: v for k, v in entries if not k.startswith(_PLACEMENT_MARKS)}
+            metadata[field] = {
+                k: v for k, v in entries if k == MOVABLE or not k.startswith(_PLACEMENT_MARKS)
+            }
         spec = {
             k: v for k, v in pod["spec"].items() if k not in ("nodeName", "ephemeralContainers")
         }
@@ -162,7 +171,7 @@ class Controllers:
         pod["status"] = {"phase": "Pending"}
         self._attach_volumes(pod, had_run)
         attach_devices(self._cluster, pod)
-        self._make_up_owner(pod)
+        self.make_up_owners([pod])
         return pod
 
     def _note_scheduler(self, pod: Manifest) -> None:
@@ -202,18 +211,36 @@ class Controllers:
             self._volumes.add_claim(claim)
         return {"name": volume, "persistentVolumeClaim": {"claimName": name}}
 
-    def _make_up_owner(self, pod: Manifest) -> None:
-        """By default, kube-scheduler spreads the pods that their owner's selector matches."""
-        owner = controller_of(pod) or {}
-        for kind in kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER:
-            if (owner.get("apiVersion"), owner.get("kind")) == (kind.api_version, kind.name):
-                metadata = {"namespace": pod["metadata"]["namespace"], "name": owner["name"]}
-                labels = pod["metadata"]["labels"].items()
-                shared = {k: v for k, v in labels if k not in _OWN_LABELS}
-                selector = shared if kind.api_version == "v1" else {"matchLabels": shared}
-                made_up = {"metadata": metadata, "spec": {"selector": selector}}
-                if key_of(made_up) not in self._cluster[kind]:
-                    self._cluster.put(kind, [made_up])
+    def make_up_owners(self, pods: Iterable[Manifest]) -> None:
+        """kube-scheduler spreads pods by their owner's selector, and the extender asks the owner
+        before it moves one. Each pod is given the UID under which its owner was first seen.
+        """
+        new: dict[kinds.Kind, list[Manifest]] = defaultdict(list)
+        for pod in pods:
+            owner, namespace = controller_of(pod) or {}, pod["metadata"]["namespace"]
+            if kind := _OWNERS.get((owner.get("apiVersion", ""), owner.get("kind", ""))):
+                if (key := f"{namespace}/{owner['name']}", kind) not in self._owner_uids:
+                    known = self._cluster[kind].get(key, {})
+                    new[kind].append(_made_up_owner(pod, owner, known.get("spec", {})))
+                owner["uid"] = self._owner_uids.setdefault((key, kind), owner["uid"])
+        for kind, owners in new.items():
+            self._cluster.put(kind, owners)
+
+
+def _made_up_owner(pod: Manifest, reference: Manifest, known_spec: Manifest) -> Manifest:
+    """It never scales down, and of a Deployment's two, that of the younger pod is the newer."""
+    own = pod["metadata"]
+    shared = {k: v for k, v in own.get("labels", {}).items() if k not in _OWN_LABELS}
+    selector = shared if reference["apiVersion"] == "v1" else {"matchLabels": shared}
+    revision = "".join(filter(str.isdecimal, own["creationTimestamp"]))
+    metadata = {
+        "namespace": own["namespace"],
+        "name": reference["name"],
+        "uid": reference["uid"],
+        "annotations": {"deployment.kubernetes.io/revision": revision},
+    }
+    spec = {"selector": selector, **known_spec, "replicas": MAX_PODS}
+    return {"metadata": metadata, "spec": spec}
 
 
 def _owned(template: Template, revision: str) -> tuple[Manifest, Manifest]:

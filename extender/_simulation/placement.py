@@ -1,9 +1,9 @@
-"""Submits pods, plays the rest of the cluster, and tells when nothing more can move.
+"""Submits pods, plays the rest of the cluster, and tells when nothing more can change.
 
 A pod's condition may be older than the last bind, and nothing in it says so. So once all is still,
 one pending pod of each sort is created anew. kube-scheduler reads pods from one ordered watch, so
-its verdict on that pod rests on all that happened before. If these all fail, and nothing has moved
-meanwhile, the answer is final.
+its verdict on that pod rests on all that happened before. If these all fail, and nothing has
+changed meanwhile, the answer is final.
 """
 
 import time
@@ -22,6 +22,7 @@ from extender._simulation.devices import release_devices
 from extender._simulation.errors import SimulationError
 from extender._simulation.kinds import POD, key_of
 from extender._simulation.kubelet import condition, is_ready, release_node_lock, started
+from extender._simulation.moves import Moves
 from extender._simulation.reasons import Reason, reasons_in
 from extender._simulation.result import Outcome, Stop
 from extender._simulation.snapshot import timestamp
@@ -48,6 +49,7 @@ class Placement:
         cluster: Cluster,
         controllers: Controllers,
         volumes: Volumes,
+        moves: Moves,
         servers: tuple[Extender, Server],
         progress: Progress,
         *,
@@ -58,7 +60,7 @@ class Placement:
         self._cluster, self._controllers, self._volumes = cluster, controllers, volumes
         self._extender, self._scheduler = servers
         self._progress, self._transient, self._preempting = progress, transient, preempting
-        self._pods = cluster[POD]
+        self._pods, self._moves = cluster[POD], moves
         # These hold pods' keys.
         self._rows: dict[str, Row] = {}
         self._pending: set[str] = set()
@@ -66,10 +68,11 @@ class Placement:
         self._starting: set[str] = set()
         self._delayed: dict[str, set[str]] = defaultdict(set)
         self._evicted: Counter[Row] = Counter()
+        self._moved: Counter[Row] = Counter()
         self._refused: dict[Row, Counter[str]] = defaultdict(Counter)
         self._stale_budgets = {each["metadata"]["namespace"] for each in self._pods.values()}
-        self._moves = 0
-        self._moved_at = self._heard_at = time.monotonic()
+        self._changes = 0
+        self._changed_at = self._heard_at = time.monotonic()
         self._marker_seen = False
         self._first_wave = True
         watched = [POD, kinds.CLAIM, kinds.VOLUME, kinds.BUDGET]
@@ -92,16 +95,17 @@ class Placement:
     def settle(self) -> None:
         while True:
             self._wait_until_still()
+            self._run_until(self._are_moves_over)  # before a retry would take a plan's pod away
             if not self._pending:
                 return
-            moves = self._moves
+            changes = self._changes
             self._catch_up()
             self._retry(self._one_of_each_sort())
             self._wait_until_still()
             if self._blames(self._preempting, self._pending):
-                self._wait_for_eviction(moves)
+                self._wait_for_eviction(changes)
             self._catch_up()
-            if self._moves == moves and not self._start_copied_pods():
+            if self._changes == changes and not self._start_copied_pods():
                 return
 
     def pending(self, row: Row) -> list[Manifest]:
@@ -122,8 +126,11 @@ class Placement:
             else:
                 nodes[row][self._pods[key]["spec"]["nodeName"]] += 1
                 delays[row].update(self._delayed.get(key, ()))
+        unhelped = {self._rows[k]: why for k in tried_last if (why := self._moves.unhelped.get(k))}
         outcomes = []
-        for row in dict.fromkeys([*self._rows.values(), *self._refused, *self._evicted]):
+        for row in dict.fromkeys(
+            [*self._rows.values(), *self._refused, *self._evicted, *self._moved]
+        ):
             stops: Counter[tuple[Any, ...]] = Counter()
             for message, count in messages[row].items():
                 stops[tuple(reasons_in(message))] += count
@@ -136,6 +143,8 @@ class Placement:
                     placed=nodes[row].total(),
                     pending=stops.total(),
                     evicted=self._evicted[row],
+                    moved=self._moved[row],
+                    unhelped=unhelped.get(row),
                     delayed=dict(delays[row]),
                     stops=[Stop(count, list(reasons)) for reasons, count in stops.most_common()],
                     nodes=dict(sorted(nodes[row].items())),
@@ -152,7 +161,7 @@ class Placement:
                 self._untried.add(key)
             self._stale_budgets.add(pod["metadata"]["namespace"])
         self._cluster.put(POD, pods)
-        self._moved_at = time.monotonic()
+        self._changed_at = time.monotonic()
 
     def _retry(self, keys: list[str]) -> None:
         pods = [self._pods[key] for key in keys]
@@ -191,9 +200,9 @@ class Placement:
     def _wait_until_still(self) -> None:
         self._run_until(self._is_still)
 
-    def _wait_for_eviction(self, moves: int) -> None:
+    def _wait_for_eviction(self, changes: int) -> None:
         def is_decided() -> bool:
-            if self._moves != moves or self._still_for(_NOTE_PATIENCE):
+            if self._changes != changes or self._still_for(_NOTE_PATIENCE):
                 return True
             return self._still_for(_EVICTION_PATIENCE) and not self._blames(
                 self._preempting,
@@ -203,8 +212,14 @@ class Placement:
         self._run_until(is_decided)
         self._wait_until_still()
 
+    def _are_moves_over(self) -> bool:
+        if self._untried or self._starting:
+            return False
+        still_for = time.monotonic() - self._changed_at
+        return self._moves.are_over(self._extender, self._one_of_each_sort(), still_for)
+
     def _still_for(self, seconds: float) -> bool:
-        return time.monotonic() - self._moved_at >= seconds
+        return time.monotonic() - self._changed_at >= seconds
 
     def _is_still(self) -> bool:
         if self._untried or self._starting:
@@ -294,26 +309,27 @@ class Placement:
             self._untried.discard(key)
             self._starting.add(key)
             release_node_lock(self._cluster.api, pod)
-            self._note_move(pod)
+            self._note_change(pod)
         elif key in self._starting and is_ready(pod):
             self._starting.remove(key)
-            self._note_move(pod)
+            self._note_change(pod)
 
     def _on_evicted(self, pod: Manifest) -> None:
         key = key_of(pod)
         del self._pods[key]
         for keys in self._pending, self._untried, self._starting:
             keys.discard(key)
-        row = self._rows.pop(key, (workload_of(pod), "evicted"))
-        self._evicted[row] += 1
+        move = self._moves.record(self._extender, pod)
+        row = self._rows.pop(key, (workload_of(pod), "moved" if move else "evicted"))
+        (self._moved if move else self._evicted)[row] += 1
         release_devices(self._cluster, [pod])
-        self._note_move(pod)
-        if controller_of(pod):
+        self._note_change(pod)
+        if controller_of(pod) and not (move and self._moves.is_rollout(move, pod)):
             self.submit([(row, self._controllers.successor(pod))])
 
-    def _note_move(self, pod: Manifest) -> None:
-        self._moves += 1
-        self._moved_at = time.monotonic()
+    def _note_change(self, pod: Manifest) -> None:
+        self._changes += 1
+        self._changed_at = time.monotonic()
         self._stale_budgets.add(pod["metadata"]["namespace"])
 
 

@@ -35,9 +35,19 @@ class Outcome(_Json):
     placed: int = 0
     pending: int = 0
     evicted: int = 0
+    moved: int = 0
     delayed: dict[str, int] = {}  # by rule: those of the placed that had to wait for it
     stops: list[Stop] = []  # for a fill, why the next pod does not fit
     nodes: dict[str, int] = {}  # where the placed went
+    unhelped: str | None = None  # why no move would help the pending
+
+
+class Move(_Json):
+    pod: str
+    source: str
+    node: str
+    rule: str
+    waiting_pod: str | None  # that it makes room for
 
 
 class Use(_Json):
@@ -59,6 +69,9 @@ class Result(_Json):
     placed: int
     pending: int
     evicted: int
+    moved: int
+    moves: list[Move]
+    unrepaired: dict[str, str]  # by rule, why its breach stays
     removed_nodes: list[str]
     workloads: list[Outcome]
     before: State

@@ -17,6 +17,7 @@ from extender._simulation.controllers import Controllers
 from extender._simulation.devices import device_flags, release_devices
 from extender._simulation.errors import Notes, SimulationError
 from extender._simulation.kinds import COPIED, NODE, POD, QUOTA, key_of
+from extender._simulation.moves import Moves
 from extender._simulation.placement import Placement, Progress, Row
 from extender._simulation.plugin_data import copy_plugin_data
 from extender._simulation.quotas import Quotas
@@ -103,6 +104,10 @@ class _Run:
         added = self._applier.apply(question.added)
         fillers = self._applier.create(question.filler) if question.filler else []
         waiting = self._remove([p for p in cluster[POD].values() if not p["spec"].get("nodeName")])
+        moves = Moves(cluster, rules)
+        if moves.are_asked_for:
+            moves.adopt_default_scheduler([each.pod for each in (*added, *fillers)])
+            self._controllers.make_up_owners([*cluster[POD].values(), *waiting])
         self._progress("Starting the scheduler", 0, 0)
         extender = self._start_extender()
         removed = self._nodes_to_remove()
@@ -113,13 +118,16 @@ class _Run:
             cluster,
             self._controllers,
             self._volumes,
+            moves,
             (extender, self._start_scheduler(extender, gates)),
             self._progress,
             transient={rule.entry.name for rule in rules if rule.plugin.transient},
             preempting={rule.entry.name for rule in rules if rule.entry.preempt},
         )
+        moves.allow()
         placement.submit(pods)
         placement.settle()
+        moves.forbid()  # a fill asks what fits as things are
         self._note_order(placement, added)
         for template in fillers:
             self._fill(placement, template)
@@ -136,6 +144,9 @@ class _Run:
             placed=sum(each.placed for each in asked),
             pending=sum(each.pending for each in asked),
             evicted=sum(each.evicted for each in outcomes),
+            moved=len(moves.made),
+            moves=moves.made,
+            unrepaired=moves.unrepaired,
             removed_nodes=sorted(removed),
             workloads=outcomes,
             before=before,
@@ -253,7 +264,7 @@ class _Run:
 
     def _start_extender(self) -> Extender:
         flags = ["--max-staleness=1h"]  # on a busy machine, a closed gate would only add errors
-        flags += ["--trust-owners"]
+        flags += ["--trust-owners", "--max-moves=20"]  # moves at once change only the time taken
         flags += [f"--plugin={plugin}" for plugin in self._candidate.plugins]
         # A plugin that makes a client of its own must find the sandbox, and not the real cluster.
         env = {"KUBECONFIG": str(self._sandbox.kubeconfig), "KUBERNETES_SERVICE_HOST": ""}

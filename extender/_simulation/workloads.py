@@ -18,7 +18,7 @@ from extender._simulation.source import Source
 
 MAX_PODS = 150_000  # the most that Kubernetes supports in a cluster
 
-Origin = Literal["added", "displaced", "fill", "evicted", "waiting"]
+Origin = Literal["added", "displaced", "fill", "evicted", "moved", "waiting"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
