@@ -34,6 +34,10 @@ rules:
   plugin: GPUShare
   shortlist: 1
   match: {nodeSelector: {matchLabels: {gpu: "on"}}}
+- name: make-room
+  plugin: ResourceFit
+  match: {podSelector: {matchLabels: {size: large}}}
+  move: true
 """
 _CROWD = 20
 _STARTUP_SECONDS = 2
@@ -48,6 +52,7 @@ def run_demo(*, keep: bool) -> None:
         story.orphan()
         story.stampede()
         story.gpus()
+        story.move()
         story.ending(keep)
 
 
@@ -145,6 +150,34 @@ class _Story:
         self._tell.say("notebook ends, and late gets its share.")
         self._api.set_finished("notebook")
         self._show_grants("late")
+        self._lines_read = len(self._extender.log.splitlines())
+
+    def move(self) -> None:
+        self._tell.heading("5. Making room by a move")
+        self._tell.say(
+            "pool-1 and pool-2 have 8 CPUs each, and each runs a replica of web that takes 3. "
+            "A stand-in plays web's controller. A large pod needs a whole node."
+        )
+        pool, taints = {"pool": "shared"}, [{"key": "pool", "effect": "NoSchedule"}]
+        self._api.create_all(node(f"pool-{n}", labels=pool, taints=taints) for n in (1, 2))
+        owner = self._api.create(_replica_set("web", 2))
+        for n in 1, 2:
+            self._api.create(_replica(owner, f"web-{n}", f"pool-{n}"))
+            self._api.set_ready(f"web-{n}")
+        self._api.create(_pool_pod("large", 8, {"size": "large"}))
+        self._tell.log_line(self._extender.wait_for_log('"Planned moves"'))
+        self._tell.say("Both places are held, and only then is the replica evicted.")
+        self._tell.log_line(self._extender.wait_for_log('"Evicted pod to move it"'))
+        self._api.create(_replica(owner, "web-3"))
+
+        def all_running() -> list[Manifest]:
+            pods = self._kubelet.step("pool=shared")
+            return pods if all(map(_is_running, pods)) else []
+
+        pods = wait_until(all_running, "the move to end", timeout=60)
+        self._tell.log_line(self._extender.wait_for_log('"Moved pod"'))
+        places = (f"{each['metadata']['name']} is on {each['spec']['nodeName']}" for each in pods)
+        self._tell.result(", ".join(places))
         self._lines_read = len(self._extender.log.splitlines())
 
     def ending(self, keep: bool) -> None:
@@ -252,6 +285,34 @@ def _is_running(item: Manifest) -> bool:
 
 def _broker(name: str, on: str | None = None) -> Manifest:
     return pod(name, node=on, labels={"role": "broker"}, requests={"cpu": 4, "memory": "16Gi"})
+
+
+def _pool_pod(name: str, cpus: int, labels: dict[str, str], on: str | None = None) -> Manifest:
+    pool = {"pool": "shared"}
+    return pod(
+        name,
+        node=on,
+        labels=labels | pool,
+        requests={"cpu": cpus},
+        nodeSelector=pool,
+        tolerations=[{"key": "pool", "operator": "Exists"}],
+    )
+
+
+def _replica_set(name: str, replicas: int) -> Manifest:
+    like = _pool_pod(name, 3, {"app": name})
+    labels = like["metadata"]["labels"]
+    template = {"metadata": {"labels": labels}, "spec": like["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": name}, "spec": spec}
+
+
+def _replica(owner: Manifest, name: str, on: str | None = None) -> Manifest:
+    identity = {field: owner["metadata"][field] for field in ("name", "uid")}
+    replica = _pool_pod(name, 3, {"app": identity["name"]}, on)
+    reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True, **identity}
+    replica["metadata"]["ownerReferences"] = [reference]
+    return replica
 
 
 def _gpu_pod(name: str, cards: int, percent: int) -> Manifest:

@@ -45,8 +45,13 @@ def test_demo_tells_the_story_and_keeps_a_cluster_that_its_hints_work_on(tmp_pat
         "train: 16000 MiB and 100% of GPU-gpu-2-0 and GPU-gpu-2-1",
         "insufficient GPU memory",
         "late: 4800 MiB and 30% of GPU-gpu-1-1",
+        '"Planned moves"',
+        '"Evicted pod to move it"',
+        '"Moved pod"',
     ]
     assert sorted(beats, key=story.index) == beats
+    large, *web = re.search(r"large is on (.*), web-. is on (.*), web-3 is on (.*)", story).groups()
+    assert web[0] == web[1] != large
     unthrottled, throttled = map(int, re.findall(r"at most (\d+) starting", story))
     assert unthrottled >= 10
     assert throttled == 2
