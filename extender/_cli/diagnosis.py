@@ -11,6 +11,8 @@ _HELD_BECAUSE = {
     "claim": "its volume or device is there",
     "nomination": "kube-scheduler has nominated it",
     "eviction": "the extender has evicted for it",
+    "move": "other pods are moved out of its way",
+    "successor": "it takes over from a pod that is being moved",
 }
 
 

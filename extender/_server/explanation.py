@@ -1,5 +1,7 @@
 """The body of /explain: the engine's verdicts, and what else keeps the pod waiting."""
 
+from collections.abc import Iterator
+
 from extender._app import Extender
 from extender._engine.explain import explain
 from extender._kube.resource import PODS
@@ -36,4 +38,18 @@ def explanation(extender: Extender, pod: Pod) -> Explanation:
                 " Check that it is running."
             )
         report.notes = list(wait.notes.values())
+    report.notes = [*_notes_on_moving(extender, pod), *report.notes]
     return report
+
+
+def _notes_on_moving(extender: Extender, pod: Pod) -> Iterator[str]:
+    for plan in extender.room.moves.under_way.ledger.plans:
+        purpose = f"to make room for {plan.waiting}" if plan.waiting else "to repair a breach"
+        why = f"{purpose} under rule {plan.rule}"
+        for move in plan.moves:
+            if pod.uid == move.uid and plan.purpose == "rollout":
+                yield f"It is being evicted, {why}."
+            elif pod.uid == move.uid:
+                yield f"It is being moved to {move.node}, {why}."
+            elif pod.uid == move.successor and plan.purpose != "rollout":
+                yield f"It takes over from {move.pod}, which is being moved {why}."

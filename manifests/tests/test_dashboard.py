@@ -37,7 +37,7 @@ def extender(sandbox):
     (plugin := sandbox.directory / "clumsy.py").write_text(CLUMSY)
     rules = [
         ONE_PER_NODE[0] | {"preempt": True},
-        {"name": "gpu", "plugin": "GPUShare"},
+        {"name": "gpu", "plugin": "GPUShare", "move": True},
         {"name": "clumsy", "plugin": "Clumsy"},
         {"name": "broken", "plugin": "Broken", "mode": "audit"},
     ]

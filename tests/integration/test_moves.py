@@ -137,10 +137,14 @@ def test_a_large_pod_gets_its_node_although_the_binder_dies_and_rivals_come(api,
 
 def test_a_place_is_held_while_the_successor_does_not_exist(api, proxy, enforce):
     api.create_all([node("a", cpu=4), node("b", cpu=4)])
-    enforce(FIT)
+    extender = enforce(FIT)
     deploy(api, "web", 2, "StatefulSet", requests={"cpu": 2}, terminationGracePeriodSeconds=600)
     api.create(pod("large", requests={"cpu": 4}))
     [mover] = wait_until(lambda: evictions(proxy), timeout=60)
+    [other] = {"a", "b"} - {api.node_of(mover)}
+    assert extender.explain(mover)["notes"] == [
+        f"It is being moved to {other}, to make room for default/large under rule fit."
+    ]
 
     api.create(pod("rival", requests={"cpu": 1}))
 

@@ -106,6 +106,22 @@
   annotations:
     summary: Running pods break an enforced rule, and some would have to move.
     description: Run `extender status`, which lists the largest breaches.
+- alert: KubeExtenderMoveFailed
+  expr: max by (job, namespace) (extender_failed_move_workloads{{ $job }}) > 0
+  for: 5m
+  labels:
+    severity: warning
+  annotations:
+    summary: A move has failed, so a workload may be short of a pod.
+    description: Run `extender status`, which names the workload and the cause.
+- alert: KubeExtenderSchedulerMisconfigured
+  expr: max by (job, namespace) (extender_configuration_warnings{{ $job }}) > 0
+  for: 5m
+  labels:
+    severity: warning
+  annotations:
+    summary: kube-scheduler's configuration does not fit the policy, so a rule lacks its full effect.
+    description: Run `extender status` in each replica.
 - alert: KubeExtenderPlansDiffer
   expr: >-
     max by (job, namespace) (extender_plan_version{{ $job }})
