@@ -105,6 +105,37 @@ def test_rule_goes_from_a_file_through_simulate_audit_and_enforce_and_back_out(
     workloads.settle(running=8)
 
 
+def test_new_rule_with_repair_moves_the_one_replica_in_excess(release, workloads):
+    shop = workloads.namespace
+    nodes = get("nodes", "--selector=!node-role.kubernetes.io/control-plane")["items"]
+    crowded, empty = map(name_of, nodes)
+    kubectl("cordon", empty)
+    try:
+        workloads.deploy(2)
+        assert workloads.settle(running=2) == [2]
+    finally:
+        kubectl("uncordon", empty)
+    before = set(map(name_of, workloads.pods()))
+    match = {"podSelector": {"matchLabels": {"group": shop}}}
+    spec = {"plugin": "GroupCap", "match": match, "args": {"max": 1}, "repair": True}
+    rule = {"apiVersion": "kube-extender.dev/v1", "kind": "SchedulingRule"}
+
+    def events(reason):
+        return get("events", "-n", shop, f"--field-selector=reason={reason}")["items"]
+
+    create(rule | {"metadata": {"name": shop}, "spec": spec})
+    try:
+        [moved] = wait(lambda: events("Moved"), "the successor to be Ready")
+        assert workloads.settle(running=2) == [1, 1]
+    finally:
+        kubectl("delete", "schedulingrule", shop)
+
+    places = {name_of(pod): node_of(pod) for pod in workloads.pods()}
+    [stayed], [left] = before & places.keys(), before - places.keys()
+    assert places == {stayed: crowded, moved["involvedObject"]["name"]: empty}
+    assert moved["message"] == f"Took over from {shop}/{left} on {crowded} under rule {shop}"
+
+
 def test_status_reports_the_cluster_and_the_plan(release):
     status = json.loads(release.exec("extender", "status", "-o", "json"))
     assert (status["ready"], status["nodes"]) == (True, 3)
