@@ -15,6 +15,7 @@ from extender._engine.arrays.memo import Values
 from extender._engine.arrays.offer import Offer
 from extender._engine.rule import Rule
 from extender._framework.plugin import overrides
+from extender._model.bounded import size_of
 from extender._model.filters.node_affinity import HOSTNAME, matches_terms
 from extender._model.node import Node
 from extender._model.pod import Pod
@@ -24,6 +25,7 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # That is 100 of kube-scheduler's points at the extender's default weight: as much as its liking
 # for empty nodes, and half of what a soft preference is worth.
 _MAX_LEAD = 20
+_MAX_PREFERENCES = 4096  # bytes; to try more on every node would hold up the other pods
 
 _Trait = Callable[[Node], Hashable]
 
@@ -53,6 +55,8 @@ def pick(
     traits = [*_traits(pod)]
     if not best or not (traits or _soft_taints(pod, nodes[best[0]])):
         return narrowed, best
+    if size_of((pod.spec.affinity, pod.spec.topology_spread_constraints)) > _MAX_PREFERENCES:
+        return offer, []
     traits.append(partial(_soft_taints, pod))
     ranked = sorted(
         (-merit, name)

@@ -44,6 +44,7 @@ def prefers(key, *values):
         (spread(ZONE, "DoNotSchedule"), "a"),
         (prefers(ZONE, "west"), "ad"),
         (prefers(ZONE, "north"), "a"),
+        (prefers(ZONE, *map(str, range(1000))), "abcdef"),  # too long to be tried
         (spread(ZONE, "ScheduleAnyway"), "ad"),
         (spread(HOST, "ScheduleAnyway"), "ad"),
         (among_pods("podAntiAffinity", HOST), "ad"),
