@@ -6,6 +6,7 @@ A failure costs only this rule's verdicts, on the nodes whose counts it may have
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -400,7 +401,14 @@ def _plain_row(row: Mapping[str, object]) -> dict[str, str | float]:
 
 
 def _plain_gauge(gauge: Gauge) -> Gauge:
-    labels = {str(key): str(value) for key, value in gauge.labels.items()}
-    if not all(name.isascii() and name.isidentifier() for name in (gauge.name, *labels)):
-        raise ValueError(f"{gauge.name!r} and its labels must be named with letters, digits and _")
-    return Gauge(gauge.name, str(gauge.meaning), float(gauge.value), labels, bool(gauge.foreign))
+    name, meaning, value, labels, foreign = gauge
+    _check_names(name, *labels)
+    if type(labels) is not dict or set(map(type, labels.values())) - {str}:
+        labels = {key: str(text) for key, text in labels.items()}
+    return Gauge(name, str(meaning), float(value), labels.copy(), bool(foreign))
+
+
+@lru_cache(maxsize=256)  # a plugin may have the same gauges for thousands of devices
+def _check_names(*names: str) -> None:
+    if not all(name.isascii() and name.isidentifier() for name in names):
+        raise ValueError(f"{names[0]!r} and its labels must be named with letters, digits and _")

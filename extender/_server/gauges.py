@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
+from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -74,7 +75,6 @@ class Gauges(Collector):
             values = ("cpu", amounts["cpu"] / 1000), ("memory", amounts["memory"])
             yield _family(f"resource_{name}", f"Cores and bytes {name}", ["resource"], values)
         yield from self._of_breaches()
-        yield from self._of_plugins()
 
     def _of_breaches(self) -> Iterator[GaugeMetricFamily]:
         rules, report = self._extender.engine.rules, self._extender.breaches.report
@@ -84,19 +84,27 @@ class Gauges(Collector):
         excess = [(name, each.excess) for name, each in found.items()]
         yield _family("excess_pods", "The fewest that would have to leave", ["rule"], excess)
 
-    def _of_plugins(self) -> Iterable[GaugeMetricFamily]:
+
+class Scrape(Collector):
+    """Every metric as of now. It can then be written in a thread, as there may be thousands."""
+
+    def __init__(self, extender: Extender) -> None:
+        self._families = list(REGISTRY.collect())
+        self._of_rules = [(rule.name, rule.host.gauges()) for rule in extender.engine.rules]
+        self._stands_by = extender.permit.held_by_peer()
+
+    def collect(self) -> Iterable[Metric]:
         families: dict[str, GaugeMetricFamily] = {}
-        # Another program's dashboard adds its gauges up, and would count each replica's.
-        stands_by = self._extender.permit.held_by_peer()
-        for rule in self._extender.engine.rules:
-            for gauge in rule.host.gauges():
-                if gauge.foreign and stands_by:
+        for rule, gauges in self._of_rules:
+            for gauge in gauges:
+                # Another program's dashboard adds its gauges up, and would count each replica's.
+                if gauge.foreign and self._stands_by:
                     continue
                 name = gauge.name if gauge.foreign else f"extender_plugin_{gauge.name}"
                 if name not in families:
                     families[name] = GaugeMetricFamily(name, gauge.meaning)
-                families[name].add_sample(name, {**gauge.labels, "rule": rule.name}, gauge.value)
-        return families.values()
+                families[name].add_sample(name, {**gauge.labels, "rule": rule}, gauge.value)
+        return [*self._families, *families.values()]
 
 
 def _family(

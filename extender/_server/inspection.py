@@ -1,30 +1,21 @@
 """The routes for probes, Prometheus and people. None waits for the gate."""
 
 import asyncio
-from collections.abc import Iterable
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from extender._app import Extender
 from extender._kube.errors import ApiError
 from extender._scheduling.gate import Check
 from extender._server import peers
 from extender._server.explanation import candidate, explanation
+from extender._server.gauges import Scrape
 from extender._server.routes import failure, reply
 from extender._server.status import status
 
 _TAKEOVER_SECONDS = 90  # longer than a Lease, a slow webhook and a full list take together
-
-
-class _Snapshot(Collector):
-    def __init__(self, collector: Collector) -> None:
-        self._families = list(collector.collect())
-
-    def collect(self) -> Iterable[Metric]:
-        return self._families
 
 
 class InspectionRoutes:
@@ -83,7 +74,7 @@ class InspectionRoutes:
     async def metrics(self, request: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
         # With gauges for thousands of cards, writing the text would hold up the verbs.
-        body = await asyncio.to_thread(generate_latest, _Snapshot(REGISTRY))
+        body = await asyncio.to_thread(generate_latest, Scrape(self._extender))
         return web.Response(body=body, headers=headers)
 
     async def status(self, request: web.Request) -> web.Response:

@@ -91,7 +91,8 @@ def test_metrics_follow_what_happens_and_are_exactly_those_documented(
         served[f"extender_{name}"] = documented[f"extender_{name}"]
     assert served == documented
     alerts = read("manifests/chart/templates/prometheusrule.yaml")
-    assert set(re.findall(r"extender_\w+", alerts)) <= served.keys()
+    # This policy has no GPUShare. The chart's tests read that rule's gauges.
+    assert set(re.findall(r"extender_(?!plugin_gpu_)\w+", alerts)) <= served.keys()
     labels = {text for f in families for sample in f.samples for text in sample.labels.values()}
     assert not [text for text in labels if re.search("worker-|pod-|default", text)]
 
