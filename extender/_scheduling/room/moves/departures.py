@@ -58,7 +58,10 @@ class Departures:
 
     def start_those_due(self) -> None:
         ledger, now = self.under_way.ledger, self.clock.time()
-        if self._tidied_in != self.authority.permit.term:
+        ended = self._not_before.keys() - set(ledger.moves)
+        if self._tidied_in != self.authority.permit.term or any(
+            self._staying(m.uid) for m in ended
+        ):
             self._tidy()
         self._not_before = {move: self._not_before.get(move, 0) for move in ledger.moves}
         active = {m for m, at in self._not_before.items() if m.evicted_at or at == math.inf}
@@ -75,7 +78,7 @@ class Departures:
                     self.pending.tasks.start(self._depart(plan, move, pod))
 
     def _tidy(self) -> None:
-        """An earlier binder may have stopped between writing on a pod and evicting it."""
+        """An earlier binder or attempt may have stopped between marking a pod and evicting it."""
         self._tidied_in = self.authority.permit.term
         planned = {move.uid for move in self.under_way.ledger.moves}
         for uid, pod in self._cache.placed.items():
@@ -103,7 +106,8 @@ class Departures:
 
     async def _evict(self, plan: Plan, move: Move, pod: Pod) -> None:
         siblings = siblings_of(self._cache, pod)
-        if not self._is_ready_for(plan, siblings):
+        # An attempt that was broken off must end one way or the other, as no deadline covers it.
+        if not (move.evicted_at or self._is_ready_for(plan, siblings)):
             return
         is_replaced = plan.purpose != "rollout"
         if is_replaced and (objection := await self.controllers.objection(pod, len(siblings))):
