@@ -5,7 +5,9 @@ from collections import Counter
 import pytest
 
 from extender import Plugin
+from extender.sandbox._device_plugin import gpu_node
 from extender.testing import Cluster, Move, node, pod, replicas
+from tests.support.gpus import LEDGER, limits
 
 HOST = "kubernetes.io/hostname"
 MOVABLE = "kube-extender/movable"
@@ -284,3 +286,23 @@ def test_the_destination_honours_soft_spread(good, bad):
     spread |= {"whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": WEB}}
     nodes = [node(name, zone="x" if name == good else "y") for name in "bc"]
     assert destinations(web(HOMES, topologySpreadConstraints=[spread]), *nodes) == [[good]] * 2
+
+
+# Cards.
+
+
+@pytest.mark.parametrize(("cards", "moved"), [(1, 1), (2, 3)])
+def test_only_the_pods_on_the_cards_that_are_needed_move(cards, moved):
+    cluster = Cluster("GPUShare", move=True)
+    cluster.apply(gpu_node("a", 2), gpu_node("b", 1))
+    shares = zip(replicas("web", "aaab", limits=limits(percent=20)), (0, 0, 1, 0), strict=True)
+    for each, card in shares:
+        uuid = f"GPU-{each['spec']['nodeName']}-{card}"
+        each["metadata"]["annotations"][LEDGER] = f"{uuid},NVIDIA,3200,0:;"
+        cluster.apply(each)
+    cluster.apply(*replicas("cpu-only", "aa"))
+    whole = {"nvidia.com/gpu": cards, "nvidia.com/gpumem-percentage": 100}
+
+    moves = cluster.moves(pod("train", limits=whole, nodeSelector={HOST: "a"}))
+
+    assert sorted(each.pod for each in moves) == [f"default/web-{n}" for n in range(3 - moved, 3)]

@@ -35,6 +35,7 @@ MAX_MOVES = 8
 NOWHERE = "a pod has nowhere to go"
 _TOO_MANY = f"more than {MAX_MOVES} pods would have to move"
 _MAX_DEAD_ENDS = 1000
+_MAX_LIFTED = 48  # in one step
 _DEAD_ENDS_OF_A_WORKLOAD = 3  # after which its other pods are taken to have nowhere to go either
 
 
@@ -125,12 +126,33 @@ class RoomSearch:
         pool = yield from pods_in_the_way(
             engine, pod, name, rules, lambda each: self._may_go(node, each, is_by_rule=is_by_rule)
         )
-        if victims := (yield from choose_victims(engine, pool, fits, None, fewest=True)):
+        victims: list[Pod] | None = self._sole_blockers(name, pool) if is_by_rule else []
+        if not (victims and fits(victims)):
+            victims = yield from choose_victims(engine, pool, fits, None, fewest=True)
+        if victims:
             if (cost := Cost.of(engine, victims)).pods > MAX_MOVES:
                 self._movable.reasons.add(_TOO_MANY)
             elif self._leads is not None:
                 lead = _Lead(cost.pods, cost.loss, False, next(self._serial), name, victims)
                 heapq.heappush(self._leads, lead)
+
+    def _sole_blockers(self, name: str, pool: Sequence[Pod]) -> list[Pod]:
+        """Each is enough for a rule to refuse the pod, so where they suffice, no fewer can.
+
+        Resources say little of what a rule hands out, so every node has to be searched. This
+        settles most of them, as for a pod that needs all the cards, by lifting each pod only twice.
+        """
+        engine, counted = self._engine, self._engine.cache.registry.pods
+        if len(pool) > _MAX_LIFTED:
+            return []
+
+        def blocks(*others: Pod) -> bool:
+            with engine.what_if(pods=others):
+                return engine.check(self._pod, name) is not None
+
+        pods = [counted[each.uid] for each in pool if each.uid in counted]
+        with engine.what_if(without=[each.uid for each in pods]):
+            return [] if blocks() else list(filter(blocks, pods))
 
     def _route(self, lead: _Lead, movers: list[Pod]) -> Steps[Proposal | None]:
         """The largest go first, while the gaps are largest."""
