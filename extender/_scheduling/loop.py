@@ -32,6 +32,8 @@ from extender._scheduling.room.outcome import Outcome, Progress, Remedy, note
 from extender._scheduling.room.parts import Room
 
 _INTERVAL = 0.5
+_DENIED_SECONDS = 3600.0
+_DENIED = "No room is made for it for an hour, as the API server has refused its Binding."
 
 
 class PendingLoop:
@@ -92,9 +94,11 @@ class PendingLoop:
             await self._room.moves.mover.repair()
 
     async def _try_remedies(self, waiter: Waiter) -> None:
-        is_helped = False
+        denied_at, is_helped = waiter.record.denied_at, False
+        is_denied = denied_at is not None and self._clock.time() < denied_at + _DENIED_SECONDS
+        note(self._journal, waiter, "admission", _DENIED if is_denied else "")
         for remedy in self._remedies:
-            outcome = Outcome() if is_helped else await remedy.consider(waiter)
+            outcome = Outcome() if is_helped or is_denied else await remedy.consider(waiter)
             note(self._journal, waiter, remedy.name, outcome.note)
             is_helped |= outcome.progress is not Progress.NONE or not waiter.is_current
 

@@ -202,3 +202,16 @@ def test_placeholders_are_withdrawn_at_a_shutdown_with_a_lease(api, enforce):
     assert extender.stop() == 0
 
     assert not api.list("Pod", labels="kube-extender/placeholder")
+
+
+def test_room_is_not_made_again_for_a_pod_that_cannot_be_bound(api, proxy, enforce):
+    api.create(node("a"))
+    extender = enforce(EVICTING_CAP)
+
+    with proxy.fail("create", "pods/binding", 403):
+        api.create(urgent())
+        extender.wait_for_log("Failed to bind pod")
+        api.create(broker("low", "a"))
+
+        wait_for_note(extender, "urgent", "has refused its Binding")
+    assert not proxy.requests(*EVICTION)

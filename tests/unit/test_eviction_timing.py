@@ -44,3 +44,16 @@ async def test_nobody_is_evicted_under_a_lock_that_may_yet_prove_stuck(sticks, v
     await loop.clock.advance(8)
 
     assert loop.tried[:1] == [victim]
+
+
+async def test_nobody_is_evicted_for_a_pod_whose_binding_was_denied():
+    rule = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1}, "preempt": True}
+    loop = Evicting([rule], [make_node("a")], [make_pod("low", node="a")])
+    loop.add(urgent := make_pod("urgent", {"priority": 9}))
+    loop.pending.table.note_denied(urgent.uid)
+    waiter = loop.refuse(urgent)
+
+    await loop.clock.advance(8)
+
+    assert loop.tried == []
+    assert "refused its Binding" in waiter.wait.notes["admission"]

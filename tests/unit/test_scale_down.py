@@ -135,11 +135,13 @@ async def test_another_schedulers_pods_are_left_alone():
     async with Scene().running() as scene:
         scene.add("a", "b", scheduler="default-scheduler")
         assert await scene.marked_after(5) == ""
+        scene.remove("a")
+        scene.add("c", scheduler="default-scheduler", annotations=marks.to_add({}))
+        assert await scene.marked_after(30) == "c", "the mark is another installation's"
 
 
 async def test_marks_stay_while_nothing_can_be_told():
     async with Scene().running() as scene:
-        scene.schedulers.clear()
         scene.failing = True
         scene.add("a", "b", annotations=marks.to_add({}))
         assert await scene.marked_after(10) == "ab"

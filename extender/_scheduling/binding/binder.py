@@ -32,6 +32,7 @@ from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
 
 _MAX_CONFLICTS = 5
+_DENIED = (400, 403, 422)  # by a webhook or an admission policy
 _RESULTS = ("bound", "refused", "not_ready", "failed", "unknown")
 
 
@@ -251,6 +252,8 @@ class Binder:
                 if error.status != 409:
                     if error.refused:
                         self._cache.release(reservation)
+                    if error.status in _DENIED:
+                        self._pending.note_denied(pod.uid)
                     raise
                 # Ours was refused, but the reason may be that the pod is already bound here.
                 current = await self._read(pod)

@@ -29,6 +29,7 @@ class PendingPods:
         self.callers: set[str] = set()  # the schedulerName of each pod that we were asked about
         self.schedulers = set(schedulers or [SCHEDULER_NAME])  # those, and any that we are told of
         self.presumes_scheduler = not schedulers
+        self._was_told = bool(schedulers)  # if so, other schedulers' pods are another extender's
         self.called_at = 0.0
         self.landed_preemptors: list[Pod] = []  # which still have our annotation
         self.on_change: Callable[[PendingPod], None] = lambda record: None
@@ -102,6 +103,11 @@ class PendingPods:
             record.shortlist = [node]
         return record.passed
 
+    def note_denied(self, uid: str) -> None:
+        """Admission has refused its Binding."""
+        if record := self.by_uid.get(uid):
+            record.denied_at = self._engine.now()
+
     # The loop.
 
     def waiter(self, uid: str) -> Waiter | None:
@@ -153,7 +159,7 @@ class PendingPods:
                 wait.blames_us = blames_us
             elif record.passed or not record.is_seen:
                 continue
-            elif blames_us:
+            elif blames_us and (not self._was_told or pod.scheduler_name in self.schedulers):
                 record.wait = Wait(pod.created, blames_us=True)
             elif self._may_be_ours(pod) and is_schedulers_refusal(pod.scheduling_message):
                 record.wait = Wait(pod.created, by_scheduler=True)

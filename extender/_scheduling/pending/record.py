@@ -106,6 +106,7 @@ class PendingPod:
     passed: Passed | None = None
     shortlist: Sequence[str] = ()  # the nodes that it was last sent to
     tries: Counter[str] | None = None  # how often it has come back from each
+    denied_at: float | None = None  # when admission last refused its Binding
     wait: Wait | None = None
     choice: Choice | None = None
     promise: Promise | None = None

@@ -72,14 +72,14 @@ class ScaleDownProtection:
         return marks.to_add(pod.annotations)
 
     async def run(self) -> None:
-        due, known = -math.inf, 0
+        due, known = -math.inf, set[str]()
         while True:
             await self._clock.sleep(_SHORTEST_REST / 2)
-            changed = self._rules is not self._engine.rules or known != len(self._schedulers)
+            changed = self._rules is not self._engine.rules or known != set(self._schedulers)
             if not self._may_write():
                 due = -math.inf
             elif changed or self._clock.monotonic() >= due:
-                known = len(self._schedulers)
+                known = set(self._schedulers)
                 rest = await self.sweep()
                 due = self._clock.monotonic() + rest
 
@@ -145,12 +145,12 @@ class ScaleDownProtection:
         rules = lasting_rules(self._engine) if self._enabled else []
         for name in sorted(cache.registry.residents):
             for pod in sorted(cache.registry.pods_naming(name), key=lambda each: each.uid):
-                if cache.is_bound(pod.uid) and _can_be_evicted(pod):
+                # The marks on another scheduler's pod are another installation's.
+                is_ours = pod.scheduler_name in schedulers
+                if is_ours and cache.is_bound(pod.uid) and _can_be_evicted(pod):
                     if marks.OURS in pod.annotations:
                         marked.add(pod.uid)
-                    # A mark shows that its scheduler calls us, even if it has not done so yet.
-                    calls = pod.scheduler_name in schedulers or pod.uid in marked
-                    if calls and any(rule.host.matches(pod) for rule in rules):
+                    if any(rule.host.matches(pod) for rule in rules):
                         governed.append(pod)
             await self._pause()
         return marked, governed
