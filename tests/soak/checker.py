@@ -7,9 +7,13 @@ from collections import Counter, defaultdict
 from math import inf
 from statistics import median
 
+from tests.soak.history import ERA, PLACEHOLDER
+
 # Faults stop all scheduling for a while, so this is long. kube-scheduler's own retry of a
 # forgotten pod takes five minutes, and cannot hide one.
 MAX_WAIT_WITH_ROOM = 150
+GPU_QUOTA_MIB = 50_000
+MAX_DELAY = 30  # between a decision and its write, which is more than any pause
 MAX_GROWTH_MIB = 4
 # A shorter run ends while bounded caches are still filling, so it can show only a gross leak.
 FULL_RUN_BINDS, SHORT_RUN_GROWTH_MIB = 10_000, 16
@@ -78,20 +82,34 @@ class Cluster:
         return (
             name
             for name, node in self.nodes.items()
+            if node.pool == pod.pool
             if not node.cordoned and (node.zone or not (cap and cap.per_zone))
             if pinned is None or node.zone == self.nodes[pinned].zone
         )
 
     def has_room(self, pod):
-        """Room that an eviction would make counts too."""
-        if not self.plans:
+        """Room that an eviction or a new node would make counts too."""
+        if not self.plans or pod.role == PLACEHOLDER:
             return False
+        if pod.gpu_memory:
+            cards = (card for name in self.open_nodes(pod) for card in self.nodes[name].cards)
+            return any(not self.overcommitted(pod, *card) for card in cards)
         cap = self.cap(pod)
+        if cap and cap.scale_up:
+            return True
         if cap and cap.preempt and any(_may_evict(pod, other) for other in self.pods.values()):
             return True
         return any(
             cap is None or self.count(pod, name, cap) < cap.max for name in self.open_nodes(pod)
         )
+
+    def overcommitted(self, pod, card, size):
+        """What the pod would overcommit on that card, or None."""
+        others = [each for each in self.pods.values() if each.node and each.gpu_memory]
+        if pod.gpu_memory + sum(each.gpu_memory for each in others if each.card == card) > size:
+            return f"the card {card}"
+        is_over = pod.gpu_memory + sum(each.gpu_memory for each in others) > GPU_QUOTA_MIB
+        return "the quota" if is_over else None
 
     def is_short_of_slots(self, pod):
         """Whether the free slots are no more than the pending pods that may come before it."""
@@ -141,6 +159,86 @@ def broken_caps(history, max_staleness):
     return broken
 
 
+def gpu_binds(history):
+    """For every bind of a GPU pod, what is wrong with it, or None."""
+    cluster, found = Cluster(), []
+    for change in history:
+        if cluster.binds(change) and (pod := change.state).gpu_memory:
+            if size := dict(cluster.nodes[pod.node].cards).get(pod.card):
+                fault = (
+                    over := cluster.overcommitted(pod, pod.card, size)
+                ) and f"overcommitted {over}"
+            else:
+                fault = "got no card of its node"
+            found.append(fault and f"revision {change.revision}: {change.name} {fault}")
+        cluster.apply(change)
+    return found
+
+
+def moves(history):
+    """For every move that has ended, what makes it vain, or None. A successor has the same name."""
+    cluster, found, era = Cluster(), [], 0
+    under_way = {}  # by name: the pod that was evicted
+    for change in history:
+        if era != (era := change.revision // ERA):
+            under_way.clear()  # a restore may have undone the eviction
+        old, new = cluster.pods.get(change.name) if change.kind == "Pod" else None, change.state
+        at = f"revision {change.revision}"
+        if old and new and new.moving_to and new.evicted and not old.evicted:
+            siblings = (
+                p for p in cluster.pods.values() if (p.role, p.group) == (new.role, new.group)
+            )
+            if not all(each.ready and not each.evicted for each in siblings):
+                found.append(f"{at}: {change.name} was moved while a sibling was not Ready")
+            elif cluster.count(new, new.node, cap := cluster.cap(new)) <= cap.max:
+                found.append(f"{at}: {change.name} was moved, though it broke no cap")
+            else:
+                under_way[change.name] = new
+        elif cluster.binds(change):
+            for name, moved in list(under_way.items()):
+                if name == change.name:
+                    del under_way[name]
+                    astray = f"{at}: {name} was to move to {moved.moving_to}, and not {new.node}"
+                    found.append(None if new.node == moved.moving_to else astray)
+                elif (new.role, new.node) == (moved.role, moved.moving_to):
+                    del under_way[name]
+                    found.append(f"{at}: {change.name} took the place that {name} was moved to")
+        cluster.apply(change)
+    return found + [f"the successor of {name} never landed" for name in under_way]
+
+
+def node_requests(history):
+    """For every placeholder, what makes it needless, or None."""
+    cluster, found, short_at, start = Cluster(), [], -inf, None
+    for change in history:
+        if start is None or start // ERA != change.revision // ERA:
+            start = change.revision  # what a restore brings back was judged before
+        pod = change.state if change.kind == "Pod" else None
+        if cluster.plans:
+            pending = (each for each in cluster.pods.values() if each.pool and not each.node)
+            scaling = (each for each in pending if (cap := cluster.cap(each)) and cap.scale_up)
+            short_at = change.time if any(map(cluster.is_short_of_slots, scaling)) else short_at
+        is_new = pod and change.name not in cluster.pods and change.revision > start
+        if is_new and pod.role == PLACEHOLDER:
+            needless = f"revision {change.revision}: a node was asked for, and no pod lacked one"
+            found.append(needless if short_at < change.time - MAX_DELAY else None)
+        cluster.apply(change)
+    return found
+
+
+def leftovers(pods, plan):
+    """What the extender has written or should have moved, in a cluster that is at rest."""
+    found = []
+    for name, pod in pods.items():
+        if pod.role == PLACEHOLDER:
+            found.append(f"{name} still asks for a node")
+        if pod.moving_to:
+            found.append(f"{name} is still marked as moving")
+        if pod.protected and pod.role not in plan.caps and not pod.gpu_memory:
+            found.append(f"{name} is still protected from scale-down, and no rule could strand it")
+    return found
+
+
 def pinned_where_refused(history):
     """A pod whose claim has been tied to a zone must have room there until it is bound."""
     cluster, found = Cluster(), {}
@@ -179,7 +277,7 @@ def evictions(history, max_staleness):
             # One that a restore has brought back with its victims was judged when it named them.
             in_need = not old or short_at.get(new.uid, -inf) >= change.time - max_staleness
             preemptors |= dict.fromkeys(new.victims, (change.name, new, in_need))
-        if old and new.evicted and not old.evicted:
+        if old and new.evicted and not old.evicted and not new.moving_to:
             name, preemptor, in_need = preemptors.get(new.uid, (None, None, False))
             if preemptor is None:
                 fault = "for nobody"
@@ -208,7 +306,9 @@ def waits_with_room(history):
         room, waiting = {}, {}
         for name, pod in cluster.pods.items():
             if not pod.node:
-                if (key := (pod.role, pod.group, pod.priority, pod.claim)) not in room:
+                if (
+                    key := (pod.role, pod.group, pod.priority, pod.claim, pod.gpu_memory)
+                ) not in room:
                     room[key] = cluster.has_room(pod)
                 if room[key]:
                     waiting[name] = since.get(name, change.time)
@@ -248,7 +348,11 @@ def cache_differences(status, pods, nodes, plan):
 
 
 def leaked_reservations(status):
-    return [f"{each['pod']} is still reserved on {each['node']}" for each in status["reserved"]]
+    return [
+        f"{each['pod']} is still {state} on {each['node']}"
+        for state, key in (("reserved", "reserved"), ("held", "holds"))
+        for each in status[key]
+    ]
 
 
 def quarters(samples):

@@ -6,6 +6,7 @@ import time
 
 import urllib3
 
+from extender._server.scheduler_config import scheduler_config
 from extender.sandbox import Api, Sandbox
 from tests.support.replicas import FOLLOW_PLAN, LEADER_ELECTION, TAKE_LEASE
 
@@ -13,6 +14,7 @@ MAX_STALENESS = 9
 _FAILURE_THRESHOLD = 3
 _INITIAL_DELAY = 5
 _SHORT_BACKOFF = {"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 2}
+_PROFILES = scheduler_config(unadvertised=["nvidia.com/gpumem"])["profiles"]
 _DEMANDED_EXITS = (0, -signal.SIGTERM, -signal.SIGKILL)
 
 
@@ -50,7 +52,8 @@ class Replica:
             kubeconfig=proxy.kubeconfig(token),
         )
         self.scheduler = sandbox.start_scheduler(
-            self.extender, config={"leaderElection": LEADER_ELECTION, **_SHORT_BACKOFF}
+            self.extender,
+            config={"leaderElection": LEADER_ELECTION, "profiles": _PROFILES, **_SHORT_BACKOFF},
         )
         self.crashes = []
         self.gave_way = 0

@@ -10,10 +10,12 @@ import urllib3
 import yaml
 
 from extender.sandbox import wait_until
+from tests.support.gpus import LEDGER, REGISTER
 from tests.support.replicas import PLAN
 from tests.support.volumes import SELECTED, ZONE
 
-_ERA = 10**9
+ERA = 10**9
+PLACEHOLDER = "placeholder"  # as a role
 
 
 class Pod(NamedTuple):
@@ -29,6 +31,11 @@ class Pod(NamedTuple):
     ready: bool = False
     evicted: bool = False  # and terminating
     victims: tuple[str, ...] = ()  # the UIDs that the extender says it evicts for this pod
+    pool: str | None = None  # it can use only that pool's nodes
+    gpu_memory: int = 0  # MiB, on one card
+    card: str | None = None
+    moving_to: str | None = None
+    protected: bool = False  # from scale-down, by the extender
 
 
 class Claim(NamedTuple):
@@ -39,12 +46,15 @@ class Claim(NamedTuple):
 class Node(NamedTuple):
     zone: str | None = None
     cordoned: bool = False
+    pool: str | None = None
+    cards: tuple[tuple[str, int], ...] = ()  # with their MiB
 
 
 class Cap(NamedTuple):
     max: int
     per_zone: bool = False
     preempt: bool = False
+    scale_up: bool = False
 
 
 class Plan(NamedTuple):
@@ -53,7 +63,7 @@ class Plan(NamedTuple):
 
 
 class Change(NamedTuple):
-    revision: int  # one etcd stores all kinds, so this orders them all; each restore adds _ERA
+    revision: int  # one etcd stores all kinds, so this orders them all; each restore adds ERA
     time: float
     kind: str
     name: str
@@ -66,11 +76,15 @@ def _pod(item):
         return None
     spec = item["spec"]
     conditions = {each["type"]: each for each in status.get("conditions", ())}
-    record = metadata.get("annotations", {}).get("kube-extender/evicting")
+    labels, notes = metadata["labels"], metadata.get("annotations", {})
+    record, limits = (
+        notes.get("kube-extender/evicting"),
+        spec["containers"][0]["resources"].get("limits", {}),
+    )
     return Pod(
         metadata["uid"],
-        metadata["labels"]["role"],
-        metadata["labels"]["group"],
+        labels.get("role", PLACEHOLDER),
+        labels.get("group", ""),
         datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
         spec.get("nodeName"),
         refused=conditions.get("PodScheduled", {}).get("reason") == "Unschedulable",
@@ -78,10 +92,15 @@ def _pod(item):
         claim=spec["volumes"][0]["persistentVolumeClaim"]["claimName"]
         if "volumes" in spec
         else None,
-        guarded=metadata["labels"]["tier"] == "guarded",
+        guarded=labels.get("tier") == "guarded",
         ready="Ready" in conditions,
         evicted="DisruptionTarget" in conditions and "deletionTimestamp" in metadata,
         victims=tuple(msgspec.json.decode(record)["victims"]) if record else (),
+        pool=spec.get("nodeSelector", {}).get("pool"),
+        gpu_memory=int(limits.get("nvidia.com/gpumem", "0").replace("k", "000")),
+        card=notes.get(LEDGER, "").partition(",")[0] or None,
+        moving_to=notes.get("kube-extender/moving-to", "").partition(" ")[0] or None,
+        protected="kube-extender/protected" in notes,
     )
 
 
@@ -91,13 +110,20 @@ def _claim(item):
 
 
 def _node(item):
-    return Node(item["metadata"]["labels"].get(ZONE), item["spec"].get("unschedulable", False))
+    labels, notes = item["metadata"]["labels"], item["metadata"].get("annotations", {})
+    cards = tuple((c["id"], c["devmem"]) for c in msgspec.json.decode(notes.get(REGISTER, "[]")))
+    return Node(
+        labels.get(ZONE), item["spec"].get("unschedulable", False), labels.get("pool"), cards
+    )
 
 
 def _plan(item):
     caps = {
         rule["match"]["podSelector"]["matchLabels"]["role"]: Cap(
-            rule["args"]["max"], "topologyKey" in rule["args"], rule.get("preempt", False)
+            rule["args"]["max"],
+            "topologyKey" in rule["args"],
+            rule.get("preempt", False),
+            rule.get("scaleUp", False),
         )
         for rule in yaml.safe_load(item["data"]["policy.yaml"])["rules"]
         if rule["plugin"] == "GroupCap"
@@ -140,7 +166,7 @@ class Recorder:
     def stop(self):
         """Nothing may be writing. Once this returns, the witness can be stopped."""
         wait_until(self.is_complete, "the history to reach the present", timeout=120, interval=0.2)
-        self._era += _ERA
+        self._era += ERA
 
     def current(self, kind):
         with self._lock:

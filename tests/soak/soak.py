@@ -28,6 +28,10 @@ _API_SERVER_FLAGS = [
     "--etcd-compaction-interval=15s",
     "--disable-admission-plugins=StorageObjectInUseProtection",  # no controller would release them
 ]
+_GPU_RULES = [
+    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]},
+    {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list", "watch"]},
+]
 _SETTLING = 90
 _TOLD = (
     "Caught up as binder",
@@ -86,7 +90,7 @@ class Soak:
     def start(self, proxies, flags):
         self._recorder.start()
         create_policy(self._api, rules(WORKER_CAPS[0]))
-        token = self._sandbox.create_user("replica", [*REPLICA_RULES, *ROOM_RULES])
+        token = self._sandbox.create_user("replica", [*REPLICA_RULES, *ROOM_RULES, *_GPU_RULES])
         for name, proxy in zip("ab", proxies, strict=True):
             self._replicas.append(replica := Replica(name, self._sandbox, proxy, token, flags))
             self._until_over.append(self._spawn(replica.run_kubelet, self._over))
@@ -115,13 +119,18 @@ class Soak:
         for thread in running:
             thread.join()
         self._await_binds(binds)
+        with suppress(TimeoutError):  # so that even the shortest run has a move
+            wait_until(lambda: self._churn.breaches.ended, timeout=_SETTLING, interval=0.5)
         self._quiet.set()
         nodes.join()
 
     def go_quiet(self):
-        """End with room that only the extender knows of, in a cluster where nothing else moves."""
+        """End with room that only the extender knows of, in a cluster where nothing else moves.
+
+        One rule goes too, and its marks must follow.
+        """
         self._settle()
-        edit_policy(self._api, rules(final_cap := max(WORKER_CAPS) + 1))
+        edit_policy(self._api, rules(final_cap := max(WORKER_CAPS) + 1, scale_up=False))
         wait_until(
             lambda: self._recorder.current("Plan")[PLAN].caps["worker"].max == final_cap,
             "the last plan",
@@ -137,6 +146,9 @@ class Soak:
         waits = checker.waits_with_room(history)
         binds, last_slots = checker.bind_counts(history)
         evictions = checker.evictions(history, MAX_STALENESS)
+        gpu_binds, moves = checker.gpu_binds(history), checker.moves(history)
+        node_requests, churn = checker.node_requests(history), self._churn
+        unrepaired = [f"{name} was never moved" for name in churn.breaches.pods()]
         volumes = {c.name for c in history if c.kind == "Claim" and c.state and c.state.bound}
         logs = "".join(replica.log for replica in self._replicas)
         figures = {
@@ -145,6 +157,11 @@ class Soak:
             "binds that took a last slot": last_slots,
             "volumes provisioned": len(volumes),
             "evictions": len(evictions),
+            "binds with a card": len(gpu_binds),
+            "moves": len(moves),
+            "placeholders": len(node_requests),
+            "nodes added": len(churn.elastic.autoscaler.added),
+            "nodes removed": churn.elastic.removed,
             "plan versions": self._recorder.current("Plan")[PLAN].version,
             "longest wait with room": f"{max(waits.values()):.0f}s",
             "MiB in each quarter": ", ".join(f"{m:.1f}" for m in checker.quarters(self._memory)),
@@ -156,8 +173,12 @@ class Soak:
             "no pod with room stayed pending": checker.stranded_pods(history, waits),
             "no pod was pinned where it is refused": checker.pinned_where_refused(history),
             "no eviction was needless": [fault for fault in evictions if fault],
+            "no card or quota was overcommitted": [*filter(None, gpu_binds), *churn.rejections],
+            "no move was in vain": [*filter(None, moves), *unrepaired],
+            "no node was asked for in vain": [*filter(None, node_requests)],
+            "no mark outlived its reason": self._leftovers(),
             "each cache equals a fresh list": caches,
-            "no reservation leaked": reservations,
+            "no reservation or hold leaked": reservations,
             "memory is flat": checker.memory_growth(self._memory, binds),
             "no extender crashed": [crash for each in self._replicas for crash in each.crashes],
         }
@@ -196,11 +217,17 @@ class Soak:
                 and all(replica.extender.ready for replica in self._replicas)
                 and not any(self._check_replicas())
                 and self._recorder.is_complete()
+                and not self._leftovers()
                 and not checker.Cluster.after(self._recorder.history()).pending_with_room()
             )
 
         with suppress(TimeoutError):
             wait_until(settled, timeout=_SETTLING, interval=1)
+
+    def _leftovers(self):
+        return checker.leftovers(
+            self._recorder.current("Pod"), self._recorder.current("Plan")[PLAN]
+        )
 
     def _check_replicas(self):
         pods, nodes, plans = map(self._recorder.fresh_list, ("Pod", "Node", "Plan"))

@@ -160,9 +160,94 @@ def test_each_difference_between_a_cache_and_the_list_is_found():
         assert len(checker.cache_differences(status | wrong, *listed)) == 1
 
 
-def test_leftover_reservation_is_found():
-    status = {"reserved": [{"pod": "default/web", "node": "a"}]}
-    assert checker.leaked_reservations(status) == ["default/web is still reserved on a"]
+def test_leftover_reservation_or_hold_is_found():
+    status = {"reserved": [{"pod": "web", "node": "a"}], "holds": [{"pod": "db", "node": "b"}]}
+    assert checker.leaked_reservations(status) == [
+        "web is still reserved on a",
+        "db is still held on b",
+    ]
+
+
+def gpu_steps(*shares):
+    """Each share is a card, or None, and its MiB. The node has five cards."""
+    steps = [(0, "node-g", Node(pool="gpu", cards=tuple((card, 16_000) for card in "vwxyz")))]
+    for index, (card, mib) in enumerate(shares):
+        pod = Pod(str(index), "model", "", pool="gpu", gpu_memory=mib)
+        steps += [
+            (1, f"pod-{index}", pod),
+            (1, f"pod-{index}", pod._replace(node="node-g", card=card)),
+        ]
+    return steps
+
+
+def test_overcommitted_card_or_quota_is_found():
+    def last_fault(*shares):
+        *earlier, last = checker.gpu_binds(history(*gpu_steps(*shares)))
+        assert not any(earlier)
+        return last and last.split(" ", 3)[3]
+
+    three_cards = [(card, 16_000) for card in "vwx"]
+    assert last_fault(("v", 10_000), ("v", 6_000)) is None
+    assert last_fault(("v", 10_000), ("v", 6_001)) == "overcommitted the card v"
+    assert last_fault(*three_cards, ("y", 2_000)) is None
+    assert last_fault(*three_cards, ("y", 2_001)) == "overcommitted the quota"
+    assert last_fault((None, 1)) == last_fault(("other", 1)) == "got no card of its node"
+
+
+def test_gpu_pod_left_pending_is_found_only_if_a_card_and_the_quota_have_room():
+    def wanting(mib):
+        return stranded(*gpu_steps(*[(card, 16_000) for card in "vwx"], ("y", mib))[:-1])
+
+    assert wanting(2_000) == ["pod-3 has room and is pending"]
+    assert not wanting(2_001)
+
+
+def move_faults(*after, sibling_on="node-a", **sibling):
+    moved = Pod("old", "broker", "", node="node-a", ready=True, moving_to="node-b")
+    other = moved._replace(uid="other", node=sibling_on, moving_to=None, **sibling)
+    before = (1, "pod-1", moved), (1, "pod-2", other)
+    evicted = (2, "pod-1", moved._replace(evicted=True)), (3, "pod-1", None)
+    changes = history(*before, *evicted, *after)
+    assert not checker.evictions(changes, STALENESS)
+    return [each and each.rpartition(": ")[2] for each in checker.moves(changes)]
+
+
+def test_each_kind_of_vain_move_is_found():
+    landing = bound(4, "pod-1", "node-b")
+    assert move_faults(*landing) == [None]
+    assert move_faults(pending(4, "pod-1")) == ["the successor of pod-1 never landed"]
+    assert move_faults(*bound(4, "pod-1", "node-c")) == [
+        "pod-1 was to move to node-b, and not node-c"
+    ]
+    assert move_faults(*bound(4, "pod-3", "node-b")) == [
+        "pod-3 took the place that pod-1 was moved to"
+    ]
+    assert move_faults(*landing, ready=False) == ["pod-1 was moved while a sibling was not Ready"]
+    assert move_faults(*landing, sibling_on="node-c") == ["pod-1 was moved, though it broke no cap"]
+
+
+def test_placeholder_is_needless_unless_a_pod_has_just_lacked_a_node():
+    def asked_at(time, *steps):
+        plan = 0, "plan", Plan(2, {"elastic": Cap(1, scale_up=True)})
+        waiting = Pod("1", "elastic", "", pool="elastic")
+        placeholder = time, "pod-placeholder", Pod("2", "placeholder", "")
+        changes = history(plan, *steps, (1, "pod-1", waiting), (2, "pod-1", None), placeholder)
+        [fault] = checker.node_requests(changes)
+        return fault
+
+    assert not asked_at(3)
+    assert asked_at(60)
+    assert asked_at(3, (0, "node-b", Node(pool="elastic")))
+
+
+def test_each_kind_of_leftover_is_found():
+    def left(role, **fields):
+        return checker.leftovers({"it": Pod("", role, "", **fields)}, Plan(1, {"broker": Cap(1)}))
+
+    assert left("placeholder") == ["it still asks for a node"]
+    assert left("broker", moving_to="a") == ["it is still marked as moving"]
+    assert left("web", protected=True)
+    assert not left("broker", protected=True)
 
 
 def test_steady_growth_of_memory_is_found_and_a_warm_up_is_not():

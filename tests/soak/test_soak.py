@@ -11,5 +11,5 @@ def test_short_soak_with_every_kind_of_fault_breaks_nothing():
     assert {claim: found for claim, found in report.violations.items() if found} == {}
     assert report.faults.keys() == WEIGHTS.keys()
     assert report.binds >= 500
-    assert report.figures["volumes provisioned"]
-    assert report.figures["evictions"]
+    exercised = "volumes provisioned", "evictions", "binds with a card", "moves", "nodes added"
+    assert [name for name in exercised if not report.figures[name]] == []

@@ -6,8 +6,12 @@ import time
 from contextlib import contextmanager, suppress
 
 from extender.sandbox import ApiError, node, pod, wait_until
+from extender.sandbox._device_plugin import DevicePlugin, gpu_node
+from tests.soak.checker import GPU_QUOTA_MIB
 from tests.soak.locks import SharedLock
+from tests.soak.pools import Breaches, ElasticPool, node_in, pod_in
 from tests.soak.stand_ins import StandIns, create_budget
+from tests.support.gpus import limits, quota
 from tests.support.scenes import priority_class
 from tests.support.volumes import ZONE, claim, mounting, storage_class
 
@@ -30,13 +34,18 @@ POPULATION = {
     ("batch", "a", "low"): 6,
     ("batch", "a", "mid"): 2,
     ("batch", "a", "high"): 3,
+    ("model", "4000", "low"): 2,  # the group is the MiB that each wants of a card
+    ("model", "6000", "low"): 4,
+    ("model", "11000", "low"): 3,
+    ("elastic", "a", "low"): 4,  # their pool grows and shrinks
 }
-_ABSENCE = 3  # before a pod with a priority is replaced, so that a lesser one takes its slot
+_ABSENCE = 3  # before a pod with a priority is replaced, so that a lesser one takes its slot,
+# and before an elastic one is, so that its node is removed
 _BACKLOG = 24  # pending pods that kube-scheduler has yet to place or refuse
-_NODE_INTERVAL = 1.5
+_NODE_INTERVAL, _POOL_INTERVAL = 1.5, 0.5
 
 
-def rules(worker_cap):
+def rules(worker_cap, *, scale_up=True):
     def cap(role, **args):
         match = {"podSelector": {"matchLabels": {"role": role}}}
         return {"name": f"{role}s", "plugin": "GroupCap", "match": match, "args": args}
@@ -47,6 +56,9 @@ def rules(worker_cap):
         cap("worker", max=worker_cap),
         cap("store", max=2, topologyKey=ZONE),
         cap("batch", max=3, topologyKey=ZONE) | {"preempt": True},
+        cap("mover", max=1) | {"repair": True},
+        *[cap("elastic", max=1) | {"scaleUp": True}] * scale_up,
+        {"name": "gpu", "plugin": "GPUShare"},
         {"name": "fit", "plugin": "ResourceFit"},
     ]
 
@@ -68,6 +80,9 @@ class Churn:
         self._serial = itertools.count()
         self._spot_nodes = dict.fromkeys(SPOT_NODES, "ready")
         self._stand_ins = StandIns(api, recorder)
+        self.device_plugin = DevicePlugin(api)
+        self.elastic, self.breaches = ElasticPool(api, recorder), Breaches(api)
+        self.rejections, self._pools_due = [], 0
         self.lock = SharedLock()
         self.replaced = 0  # pods that were bound, and so a lower bound on the binds
 
@@ -75,6 +90,10 @@ class Churn:
         zones = itertools.cycle("abc")
         self._api.create_all(node(name, zone=next(zones)) for name in STABLE_NODES)
         self._api.create_all(node(name) for name in SPOT_NODES)
+        self._api.create_all(gpu_node(f"gpu-{i}", 2, **node_in("model")) for i in range(2))
+        self._api.create(quota("gpus", mem=GPU_QUOTA_MIB))
+        self.elastic.populate()
+        self.breaches.populate()
         self._api.create_all(priority_class(*each) for each in PRIORITIES.items())
         self._api.create(storage_class("provisioned"))
         create_budget(self._api, {"tier": "guarded"})
@@ -99,6 +118,8 @@ class Churn:
                 for name, uid in self._stand_ins.work():
                     if self._uids.get(name) == uid:
                         self._replace(name)
+                if time.monotonic() > self._pools_due:
+                    self._tend_pools(quiet.is_set())
                 for name in [n for n, due in self._absent_until.items() if due < time.monotonic()]:
                     self._create(name)
                 if quiet.is_set() or not self._change_a_pod():
@@ -109,7 +130,8 @@ class Churn:
         with self.lock.alone():
             pods = self._recorder.current("Pod")
             seen = {name: each.uid for name, each in pods.items() if not each.evicted}
-            return not self._absent_until and self._uids.items() <= seen.items()
+            is_busy = self._absent_until or self.breaches.pods()
+            return not is_busy and self._uids.items() <= seen.items()
 
     def churn_nodes(self, stop):
         while not stop.wait(_NODE_INTERVAL):
@@ -126,13 +148,23 @@ class Churn:
                 cordoned = name in nodes and nodes[name].cordoned
                 state = "cordoned" if cordoned else "ready" if name in nodes else "deleted"
                 self._spot_nodes[name] = state
-            self._uids = {name: each.uid for name, each in pods.items()}
+            self._uids = {name: each.uid for name, each in pods.items() if name in self._labels}
             self._claims = {name: each.claim for name, each in pods.items() if each.claim}
             self._absent_until.clear()
             for name in self._labels.keys() - pods.keys():
                 with suppress(ApiError):  # it is there if it had finished
                     self._api.delete("Pod", name)
                 self._create(name)
+
+    def _tend_pools(self, is_quiet):
+        self.device_plugin.step()
+        while self.device_plugin.rejected:
+            name, reason = self.device_plugin.rejected.popitem()
+            self.rejections.append(f"{name} was rejected: {reason}")
+            self._replace(name)
+        self.elastic.work(may_shrink=not is_quiet)
+        self.breaches.work(may_start=not is_quiet)
+        self._pools_due = time.monotonic() + _POOL_INTERVAL
 
     def _change_a_pod(self):
         seen = self._recorder.current("Pod")
@@ -174,7 +206,7 @@ class Churn:
         self._api.delete("Pod", name)
         if name in self._claims:
             self._stand_ins.delete_claim(self._claims.pop(name))
-        if self._labels[name]["tier"] in PRIORITIES:
+        if self._labels[name]["tier"] in PRIORITIES or self._labels[name]["role"] == "elastic":
             self._absent_until[name] = time.monotonic() + _ABSENCE
         else:
             self._create(name)
@@ -185,6 +217,10 @@ class Churn:
             self._claims[name] = f"{name}-{next(self._serial)}"
             self._api.create(claim(self._claims[name]))
             spec["volumes"] = mounting(self._claims[name])
+        if labels["role"] in ("model", "elastic"):
+            spec |= pod_in(labels["role"])
+        if labels["role"] == "model":
+            spec["limits"] = limits(mem=labels["group"])
         if labels["role"] == "batch":
             spec["terminationGracePeriodSeconds"] = 300  # the stand-in ends a victim sooner
         if labels["tier"] in PRIORITIES:

@@ -37,7 +37,7 @@ class Autoscaler:
             for pod in self._api.list("Pod", fields="spec.nodeName="):
                 conditions = pod["status"].get("conditions", ())
                 if any(each.get("reason") == "Unschedulable" for each in conditions):
-                    self._help(pod["spec"])
+                    self.help(pod["spec"])
             if self._returns_after is not None:
                 self._return_empty_nodes()
 
@@ -48,7 +48,7 @@ class Autoscaler:
                 self._api.delete("Node", name)
                 del self._born[name]
 
-    def _help(self, spec):
+    def help(self, spec):
         if spec.get("priority", 0) < -10 or any(_suits(spec, n) for n in self._api.list("Node")):
             return
         name = f"added-{next(self._serial)}"
