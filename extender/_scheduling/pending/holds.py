@@ -67,6 +67,21 @@ class HoldKeeper:
         if shown and shown.kind not in _UNLOGGED and _place_of(hold) != _place_of(before):
             news = "Held place for pod" if hold else "Ended hold"
             log.info(news, pod=shown.pod.key, node=shown.pod.node_name, kind=shown.kind)
+            if hold and hold.victims:
+                self._review_outranked(hold)
+
+    def _review_outranked(self, hold: Hold) -> None:
+        """It may count on the room of inherited evictions, so those must earn their holds anew."""
+        outranked = [
+            record
+            for uid, each in self._cache.holds.items()
+            if each.kind == "eviction" and each.yields and each.pod.priority < hold.pod.priority
+            if uid not in self._cache.placed and (record := self._pending.by_uid.get(uid))
+        ]
+        for record in outranked:
+            self._write(record.pod.uid, None)
+        for record in sorted(outranked, key=self._precedence):
+            self._review(record)
 
     # Reviewing.
 

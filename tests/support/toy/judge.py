@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 from tests.support.toy.facts import PLACEHOLDER
 from tests.support.toy.virtual_time import now
@@ -12,6 +13,7 @@ _LANDING = 25  # seconds: two of kube-scheduler's backoffs, and some slack
 _FAILOVER = 15
 _MOVE_REST = 600
 _LAG = 3  # what has happened since may not have reached the extender
+_IN_FLIGHT = 0.1
 _VOLUME = 10
 
 
@@ -35,7 +37,7 @@ class Judge:
         self._cluster, self._say = cluster, say
         self._policies = []  # each with the time at which it came into force
         self._moved_at, self._unready_at = {}, {}  # by a successor's UID, and by app
-        self._upset = -_LAG, ""
+        self._upset = 0, ""  # until when it excuses new debts too
         self._paused_until = 0
         cluster.observers.append(self._on_pod)
         cluster.server.on_eviction = lambda pod: self._on_eviction(
@@ -53,8 +55,13 @@ class Judge:
     # What happens outside.
 
     def note_policy(self, rules):
-        if self._policies and [r.get("args") for r in rules] != [r.get("args") for r in self.rules]:
-            self.excuse_all("the rules were edited")
+        before = {
+            rule["name"]: rule.get("args", {}).get("max", 0)
+            for _, each in self._policies
+            for rule in each
+        }
+        if any(rule.get("args", {}).get("max", 0) < before.get(rule["name"], 0) for rule in rules):
+            self.excuse_all("a cap was lowered", _IN_FLIGHT)
         self._policies.append((now(), rules))
 
     def note_failover(self):
@@ -63,8 +70,8 @@ class Judge:
         for kind in {debt.kind for debt in self.debts}:
             self.counts[f"failovers during {kind}"] += 1
 
-    def excuse_all(self, excuse):
-        self._upset = now(), excuse
+    def excuse_all(self, excuse, unnoticed_for=_LAG):
+        self._upset = now() + unnoticed_for, excuse
         for debt in self.debts:
             debt.excuse = excuse
 
@@ -73,7 +80,8 @@ class Judge:
         self._unready_at[app] = now()
         for debt in self.debts:
             if debt.predecessor and debt.predecessor.app == app:
-                self.excuse_all("a workload was edited in mid-move")
+                debt.excuse = "a workload was edited in mid-move"
+                self._excuse_waiting(debt.excuse)
 
     # What the extender causes.
 
@@ -148,6 +156,9 @@ class Judge:
     def _on_victim(self, victim, pod, node, kind, planned):
         self.counts["evictions"] += kind == "an eviction"
         self.counts["evictions for cards"] += kind == "an eviction" and bool(pod.gpu_memory)
+        for debt in self.debts:
+            if self._may_take_room(pod, debt):
+                debt.excuse = "a pod of higher priority took the room"
         own = [d for d in self.debts if d.debtor == pod.uid and d.kind in ("an eviction", "moves")]
         for debt in own:
             if debt.node == node and debt.victims:
@@ -161,7 +172,7 @@ class Judge:
         self._open(Debt(kind, node, pod.role, pod.priority, pod.uid, victims))
 
     def _open(self, debt):
-        if now() - self._upset[0] < _LAG:
+        if now() < self._upset[0]:
             debt.excuse = self._upset[1]
         self.debts.append(debt)
 
@@ -221,6 +232,15 @@ class Judge:
                     self._moved_at[pod.uid] = now()
             elif self._may_take_room(pod, debt):
                 debt.excuse = "a pod of higher priority took the room"
+            elif not debt.victims and debt.kind != "a scale-up" and self._took_room(pod, debt):
+                self._default(debt, f"{pod.name} took the room")
+
+    def _took_room(self, pod, debt):
+        cluster, debtor = self._cluster, self._cluster.find(debt.debtor)
+        if debtor is None or cluster.has_room(debtor, self.rules):
+            return False
+        with patch.dict(cluster.pods, {pod.name: pod._replace(node="")}):
+            return cluster.has_room(debtor, self.rules)
 
     def _may_take_room(self, pod, debt):
         """A hold that a new binder has inherited from a pod's annotation yields to priority."""

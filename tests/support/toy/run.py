@@ -22,7 +22,7 @@ from extender._scheduling.room import outcome, scale_down
 from tests.support.model import make_policy
 from tests.support.toy import mutations, virtual_time
 from tests.support.toy.api_server import ApiServer, Client, merged
-from tests.support.toy.controllers import Autoscaler, Controllers, node_manifest
+from tests.support.toy.controllers import Autoscaler, Controllers, Workload, node_manifest
 from tests.support.toy.facts import PLACEHOLDER, Cluster
 from tests.support.toy.judge import EVICTING, MOVING, Judge
 from tests.support.toy.scenarios import KINDS
@@ -85,6 +85,7 @@ class Run:
         self._autoscaler = Autoscaler(cluster, self._dice, groups, self.judge.note_new_node)
         self._replicas, self._scheduling = [], None
         self._failovers_left = 0 if scenario else self._dice.choice([1, 2, 3])
+        cluster.observers.append(self._send_rivals)
         cluster.observers.insert(0, self._fail_over_at_a_bad_time)  # before the judge closes a debt
 
     @property
@@ -111,7 +112,7 @@ class Run:
             self._lead()
             autoscaling = self._tasks.create_task(self._autoscaler.run())
             for workload in self._scenario.residents:
-                self._add(workload)
+                self.add(workload)
             yield self
             for task in autoscaling, self._scheduling:
                 task.cancel()
@@ -123,7 +124,7 @@ class Run:
         others += 2 * [self._delete_pod, self._end_arrival, self.fail_over]
         steps = [self._arrive] * len(self._scenario.arrivals)
         steps += self._dice.choices(others, k=_STEPS - len(steps))
-        steps += [self._edit_rule] * any(rule.get("repair") for rule in self.judge.rules)
+        steps += [self._tighten] * any(rule.get("repair") for rule in self.judge.rules)
         for step in self._dice.sample(steps, len(steps)):
             self._say(step.__name__)
             step()
@@ -131,15 +132,14 @@ class Run:
 
     # Events.
 
-    def _add(self, workload):
+    def add(self, workload):
         self._say(str(workload))
         self._controllers.apply(workload)
 
     def _arrive(self):
-        arrivals = self._scenario.arrivals
-        for index, workload in enumerate(arrivals.pop(self._dice.randrange(len(arrivals)))):
+        for index, workload in enumerate(self._scenario.arrivals.pop(0)):
             delay = index * self._dice.choice([0.2, 1, 3])
-            asyncio.get_running_loop().call_later(delay, self._add, workload)
+            asyncio.get_running_loop().call_later(delay, self.add, workload)
 
     def _edit_rule(self):
         rules = list(self.judge.rules)
@@ -151,6 +151,25 @@ class Run:
         else:
             rules[index] = rule | {"weight": self._dice.randint(1, 9)}
             self.apply(rules)
+
+    def _tighten(self):
+        self.apply(
+            [merged(r, {"args": {"max": max(1, r["args"]["max"] - 1)}}) for r in self.judge.rules]
+        )
+
+    def _send_rivals(self, old, new):
+        """For the places of a move, as its pod starts terminating. They do not stay long."""
+        is_moved = new and new.terminating and not old.terminating and MOVING in new.annotations
+        if is_moved and self._dice.random() < 0.7:
+            sizes = {"cpu": new.cpu, "gpu_memory": new.gpu_memory, "priority": new.priority}
+            rivals = Workload(f"rival{self.server.revision}", new.role, 4, "Pod", **sizes)
+            later = asyncio.get_running_loop().call_later
+            later(self._dice.uniform(0, 1), self.add, rivals)
+            later(self._dice.uniform(15, 40), self._delete_all, rivals.name)
+
+    def _delete_all(self, app):
+        for pod in [each for each in self.cluster.pods.values() if each.app == app]:
+            self.server.delete_pod(pod.name)
 
     def _scale(self):
         workload = self._dice.choice(self._scenario.residents)
@@ -164,7 +183,7 @@ class Run:
 
     def _edit(self, workload):
         self.judge.excuse_app(workload.name)
-        self._add(workload)
+        self.add(workload)
 
     def _sicken(self):
         self._dice.choice(self._scenario.residents).is_sick = True
@@ -214,7 +233,9 @@ class Run:
 
     def _lead(self):
         verbs = self.binder.scheduler
-        scheduler = Scheduler(self.cluster, verbs, self._dice, self.judge.note_preemption)
+        scheduler = Scheduler(
+            self.cluster, verbs, self._dice, self.judge.note_preemption, packs=self._scenario.packs
+        )
         self._scheduling = self._tasks.create_task(scheduler.run())
 
     def apply(self, rules):
@@ -285,7 +306,7 @@ class Run:
             await asyncio.sleep(min(1, seconds))
             self.judge.review()
             if self.judge.faults:
-                raise _FoundError
+                raise _FoundError(self.judge.faults)
 
     def _say(self, text):
         self._story.append(f"{now():7.2f} {text}")

@@ -15,6 +15,7 @@ class Scenario:
     residents: list
     arrivals: list  # in groups, which come together
     node_groups: list = field(default_factory=list)
+    packs: bool = False  # kube-scheduler fills one node after the other
 
 
 def _rule(role, plugin, args, *remedies):
@@ -26,6 +27,10 @@ def _rule(role, plugin, args, *remedies):
 def cap(role, most, *remedies, per_zone=False):
     args = {"max": most} | ({"topologyKey": ZONE} if per_zone else {})
     return _rule(role, "GroupCap", args, *remedies)
+
+
+def limits_rule():
+    return _rule("big", "LimitsOvercommit", {"ratios": {"memory": 1}}, "preempt")
 
 
 def _nodes(number, cpu, has_cards=False):
@@ -68,11 +73,18 @@ def _arrivals(random, role, size, sizes, priorities, groups=4, **fields):
 
 
 def preemptors_of_many_sizes(random):
+    """One node has a gap, which a large pod needs besides its victim's room."""
+    residents = _residents(random, "big", 3, "memory_limit", [4], replicas=[4])
+    residents[0].replicas -= 1
+    large_first = [
+        Workload(f"new-big{index}", "big", 1, "Pod", priority=100, memory_limit=size)
+        for index, size in enumerate([8, 4, 4, 4])
+    ]
     return Scenario(
-        _nodes(2, 16),
-        [_rule("big", "LimitsOvercommit", {"ratios": {"memory": 1}}, "preempt")],
-        _residents(random, "big", 4, "memory_limit", [3, 4, 6]),
-        _arrivals(random, "big", "memory_limit", [3, 4, 4, 8], [100], groups=2),
+        _nodes(3, 16),
+        [limits_rule()],
+        residents,
+        [large_first, *_arrivals(random, "big", "memory_limit", [3, 4, 8], [10, 100], groups=1)],
     )
 
 
@@ -121,11 +133,12 @@ def large_pods(random):
 def tightened_caps(random):
     remedies = "move", "repair"
     return Scenario(
-        _nodes(5, 6),
-        [cap("web", 2, *remedies), cap("store", 2, *remedies)],
+        _nodes(8, 6),
+        [cap("web", 3, *remedies), cap("store", 2, *remedies)],
         _residents(random, "web", 2, "cpu", [1, 2], replicas=(2, 3, 5))
         + _residents(random, "store", 2, "cpu", [1], kind="StatefulSet"),
-        _arrivals(random, "other", "cpu", [2, 3, 4], [0], groups=3),
+        _arrivals(random, "other", "cpu", [2, 3, 4], [0], groups=2),
+        packs=True,
     )
 
 

@@ -31,11 +31,12 @@ class _Entry:
 
 
 class Scheduler:
-    def __init__(self, cluster, verbs, random, on_preemption):
+    def __init__(self, cluster, verbs, random, on_preemption, *, packs):
         self._cluster, self._server, self._verbs = cluster, cluster.server, verbs
         self._random, self._on_preemption = random, on_preemption
         self._queue, self._assumed = {}, {}  # by UID
         self._changed = asyncio.Event()
+        self._choose = min if packs else random.choice
 
     async def run(self):
         self._queue = {pod.uid: _Entry() for pod in self._cluster.pending()}
@@ -70,7 +71,7 @@ class Scheduler:
                 if offered := [name for name in names if self._accepts(pod, name)]:
                     result = await self._verbs.filter(candidate, offered)
                     if result.feasible:
-                        self._assume(pod, self._random.choice(sorted(result.feasible)))
+                        self._assume(pod, self._choose(sorted(result.feasible)))
                         return
                     reasons |= set(map(str, result.refused))
                     unresolvable |= set(result.unresolvable)
