@@ -63,6 +63,9 @@ def demands_on_first_node(engine: Engine, pod: Pod) -> Demands | None:
 
 def expects_devices(engine: Engine, pod: Pod, node: Node) -> bool:
     """Whether the node is one on which a plugin would have to allocate something to the pod."""
+    # Without the devices that it lists: a plugin may refuse it for those of another device plugin.
+    native = Amounts({name: n for name, n in node.allocatable.items() if "/" not in name})
+    node = replace(node, allocatable=native)
     hosts = (rule.host for rule in engine.rules_for(pod) if rule.allocates)
     return any(host.needs_allocation(pod) and host.filter_unallocated(pod, node) for host in hosts)
 

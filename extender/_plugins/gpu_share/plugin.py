@@ -94,9 +94,7 @@ class GPUShare(Plugin[GPUShareArgs]):
         if ledger.problems:
             return f"a pod on the node has no valid annotation {hami.ALLOCATED}"
         if not ledger.devices:
-            if not self._has_whole_cards(node):
-                return _NO_CARDS
-            return None if request.whole and not demand.uuids else "the node cannot share its GPUs"
+            return _needs_sharing(demand) if self._has_whole_cards(node) else _NO_CARDS
         if ledger.lock and self._locks.is_stuck(ledger.lock, node, demand.scheduler_name):
             return STUCK
         if self._rejections.closes(node.name, pod):
@@ -112,11 +110,12 @@ class GPUShare(Plugin[GPUShareArgs]):
         return self._demand(pod).request is not None
 
     def filter_unallocated(self, pod: Pod, node: Node) -> str | None:
-        if (request := self._demand(pod).request) and request.flaw:
-            return request.flaw
+        demand = self._demand(pod)
+        if demand.request and demand.request.flaw:
+            return demand.request.flaw
         if hami.runs_on(node):
             return "the pod would get no GPU there, as the rule's match or mode leaves it out"
-        return None
+        return _needs_sharing(demand) if self._has_whole_cards(node) else None
 
     def score(self, pod: Pod, node: Node) -> float:
         request, uuids, asked, strategy, _ = self._demand(pod)
@@ -294,3 +293,9 @@ class GPUShare(Plugin[GPUShareArgs]):
         if problem and (node.name, problem) not in self._logged:
             self._logged[node.name, problem] = True
             _log.warning("The GPUs of node %s are closed, as %s", node.name, problem)
+
+
+def _needs_sharing(demand: _Demand) -> str | None:
+    """Another device plugin would give the pod any whole cards, with no limit."""
+    is_content = demand.request is None or (demand.request.whole and not demand.uuids)
+    return None if is_content else "the node cannot share its GPUs"

@@ -100,6 +100,7 @@ def read_request(pod: Pod, resources: Resources) -> Request | None:
                 Consumer(at, amounts[count], ask, at < inits and not container.sidecar)
             )
             whole &= not amounts.get(resources.resource_memory_name) and ask.percentage in (0, 100)
+            whole &= not 0 < amounts.get(resources.resource_core_name, 0) < ALL_CORES
         elif count not in amounts and any(map(amounts.get, resources.shares)):
             # Without a count the kubelet never calls the device plugin. A count of 0 is a choice.
             flaw = f"a container asks for a share of a GPU, but has no limit for {count}"
