@@ -73,7 +73,7 @@ class Trial:
     def objection(self, pod: Pod) -> Refusal | None:
         """To the pod on its own node, with whatever counts there now, which may be itself."""
         try:
-            reason = self._plugin.filter(pod, self._cache.nodes[pod.node_name])
+            reason = self._plugin.filter_placed(pod, self._cache.nodes[pod.node_name])
         except (Exception, SystemExit):
             return self.rule.failure
         if reason is None:

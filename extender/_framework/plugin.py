@@ -105,6 +105,13 @@ class Plugin(Generic[A]):
         """The numbers behind the verdict, for logs, Events and `extender explain`."""
         return None
 
+    def filter_placed(self, pod: Pod, node: Node) -> str | None:
+        """Why a pod that is on the node breaks the rule. It is lifted out for the question.
+
+        Override it if `filter` also refuses for what matters only on arrival.
+        """
+        return self.filter(pod, node)
+
     def tally(self, pod: Pod, node: Node) -> str | None:
         """The numbers behind a breach. Unlike a candidate, this pod is counted on the node."""
         return None

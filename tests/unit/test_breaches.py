@@ -10,6 +10,7 @@ from extender import Plugin
 from extender._cache.placements import Hold
 from extender._engine.breaches import BreachScan
 from extender._engine.excess import UNLIMITED, Budget, is_in_excess
+from extender._plugins.gpu_share import GPUShare
 from extender._scheduling.breaches import BreachWatch
 from extender._telemetry import metrics
 from extender.sandbox._device_plugin import gpu_node
@@ -317,7 +318,8 @@ async def test_the_spec_that_a_plugin_reads_is_fetched_once():
     assert task.cancel()
 
 
-def test_a_gpu_quota_that_is_lowered_is_one_breach_across_nodes():
+def test_a_limit_on_a_group_that_is_lowered_is_one_breach_across_nodes(monkeypatch):
+    monkeypatch.setattr(GPUShare, "filter_placed", Plugin.filter_placed)  # so its quotas count
     cluster = cluster_with(gpu_node("a", 1), gpu_node("b", 1), quota("q", mem=12000))
     for index, name in enumerate("aabb"):
         assert cluster.bind(gpu_pod(f"p{index}", mem=3000), name) is None

@@ -47,6 +47,10 @@ class Card(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     closed: str = ""  # why it takes no new container
     used: Amounts = Amounts()
 
+    @property
+    def is_overfull(self) -> bool:
+        return self.used.at_least(self.capacity) != self.capacity
+
     def needed_by(self, ask: Ask) -> Amounts:
         return Amounts(1, ask.memory_of(self.capacity.memory), ask.cores)
 

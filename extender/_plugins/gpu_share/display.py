@@ -11,6 +11,7 @@ Row = dict[str, str | float]
 
 _GONE: Row = {"model": "?", "slots": "0/0", "MiB": "0/0", "cores": "0/0"}
 _UNKNOWN: Row = dict.fromkeys(("model", "slots", "MiB", "cores"), "?")
+_UNITS = "slots", "MiB", "cores"
 _MAX_HOLDERS = 3
 
 
@@ -44,6 +45,15 @@ def _state(card: Card, ask: Ask) -> str:
         case Obstacle.SHARED:
             return f"shared, with {used.slots} of {capacity.slots} slots"
     return f"{memory}, {cores}"
+
+
+def overfull(ledger: Ledger) -> str:
+    return "; ".join(
+        f"GPU {device.index}: {used} of {capacity} {unit}"
+        for device, card in zip(ledger.devices, ledger.cards.each, strict=True)
+        for used, capacity, unit in zip(card.used, card.capacity, _UNITS, strict=True)
+        if used > capacity
+    )
 
 
 def rows(ledgers: Mapping[str, Ledger], vanished: Mapping[tuple[str, str], list[str]]) -> list[Row]:

@@ -80,6 +80,18 @@ class Ledger:
         self.problems.pop(pod.uid, None)
         vars(self).pop("cards", None)
 
+    def overfills(self, pod: Pod, request: Request) -> bool:
+        """Whether the shares of a placed pod, which is not counted now, would overfill a card."""
+        try:
+            holding = self._holding(pod, request)
+        except ValueError:
+            return False
+        return any(
+            card.using(card.used.plus(holding[uuid])).is_overfull
+            for uuid, card in zip(self._empty, self.cards.each, strict=True)
+            if uuid in holding
+        )
+
     def _holding(self, pod: Pod, request: Request) -> dict[str, Amounts]:
         """The most that the pod can use of each card at any time from now on."""
         running: dict[str, Amounts] = {}

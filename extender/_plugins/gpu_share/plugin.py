@@ -106,6 +106,16 @@ class GPUShare(Plugin[GPUShareArgs]):
             return affordable
         return refusal(request, affordable) and (refusal(request, cards) or cost.OVER_MEMORY)
 
+    def filter_placed(self, pod: Pod, node: Node) -> str | None:
+        """Wishes, quotas and closed cards decide where a pod may start, and not if it may stay."""
+        request = self._demand(pod).request
+        if request and self._ledgers[node.name].overfills(pod, request):
+            return "a GPU is given out beyond its capacity"
+        return None
+
+    def tally(self, pod: Pod, node: Node) -> str | None:
+        return display.overfull(self._ledgers[node.name])
+
     def needs_allocation(self, pod: Pod) -> bool:
         return self._demand(pod).request is not None
 
