@@ -285,6 +285,11 @@ class Engine:
         changes |= {pod.uid: pod for pod in pods}
         return self._pretend(changes, nodes) if changes or nodes else _UNCHANGED
 
+    def without_holds(self) -> AbstractContextManager[None]:
+        """For the figures that users see. A hold often counts beside the victim it replaces."""
+        cache = self.cache
+        return self.what_if(without=[uid for uid in cache.holds if uid not in cache.placed])
+
     def fresh_node(self, node: Node) -> Node:
         """The node as it was when it joined: without the locks and faults that plugins know of."""
         for rule in self.rules:

@@ -90,7 +90,8 @@ class Scrape(Collector):
 
     def __init__(self, extender: Extender) -> None:
         self._families = list(REGISTRY.collect())
-        self._of_rules = [(rule.name, rule.host.gauges()) for rule in extender.engine.rules]
+        with extender.engine.without_holds():
+            self._of_rules = [(rule.name, rule.host.gauges()) for rule in extender.engine.rules]
         self._stands_by = extender.permit.held_by_peer()
 
     def collect(self) -> Iterable[Metric]:

@@ -26,6 +26,21 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
     def age(since: float) -> float:
         return round(max(0, now - since), 1)
 
+    with engine.without_holds():
+        rules = [
+            reports.RuleStatus(
+                *rule.spec.summary,
+                bool(rule.silence),
+                rule.host.rows(),
+                extender.audit.report(rule),
+                rule.host.group_rows(),
+                list(rule.host.usage()),
+                extender.breaches.report(rule),
+            )
+            for rule in engine.rules
+        ]
+        by_plugins = dict(_as_plugins_count(rules, cache.nodes))
+
     report = reports.Status(
         ready=not any(check.not_ready_reason for check in checks),
         checks=list(map(_check, checks)),
@@ -37,18 +52,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         plan_version=extender.plan.version,
         policy_error=extender.plan.policy_error,
         policy_valid=extender.plan.policy_valid,
-        rules=[
-            reports.RuleStatus(
-                *rule.spec.summary,
-                bool(rule.silence),
-                rule.host.rows(),
-                extender.audit.report(rule),
-                rule.host.group_rows(),
-                list(rule.host.usage()),
-                extender.breaches.report(rule),
-            )
-            for rule in engine.rules
-        ],
+        rules=rules,
         binder=reports.Binder(
             permit.name, permit.identity, permit.holder, not permit.not_ready_reason(), permit.error
         ),
@@ -94,7 +98,7 @@ def status(extender: Extender, *, with_placements: bool = False) -> reports.Stat
         unrepaired=extender.room.moves.mover.repair_notes,
         missing_rights=[reports.Right(*each) for each in extender.client.missing_rights],
     )
-    report.resources |= _as_plugins_count(report.rules, cache.nodes)
+    report.resources |= by_plugins
     if with_placements:
         report.placements = {
             name: [pod.uid for pod in node.pods if pod.uid in cache.placed]
