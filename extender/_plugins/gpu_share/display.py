@@ -97,6 +97,7 @@ def namespace_rows(quotas: Quotas) -> list[Row]:
             "quota": quota or "<all pods>",
             "MiB": cells.get(MEMORY, "-"),
             "cores": cells.get(CORES, "-"),
+            **({"problem": flaw} if (flaw := quotas.flaws(namespace).get(quota)) else {}),
         }
         for (namespace, quota), cells in sorted(found.items())
     ]

@@ -287,6 +287,9 @@ class GPUShare(Plugin[GPUShareArgs]):
         if not (request and request.consumers and hami.runs_on(node)):
             return None
         self._quotas.add(pod, cost.granted(pod, request, node))
+        if not pod.ready:  # tell those that start, and not every pod each hour
+            for name, flaw in self._quotas.flaws(pod.namespace).items():
+                self.warn(pod, "GPUQuotaInBytes", f"Quota {name} limits no GPU memory: {flaw}")
         return request
 
     def _has_whole_cards(self, node: Node) -> bool:

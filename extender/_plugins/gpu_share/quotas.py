@@ -16,6 +16,7 @@ from extender._plugins.gpu_share.resources import Resources
 MEMORY, CORES = "memory", "cores"  # the fields of Amounts that a quota limits
 
 _UNLIMITED = 10**30
+_BYTES_FROM = 10**9  # no namespace has as many MiB, and "1G" is as much
 
 
 class _Scope(msgspec.Struct, frozen=True, rename="camel"):
@@ -73,6 +74,7 @@ class Use(NamedTuple):
 class _Quota(NamedTuple):
     hard: dict[str, int]
     scopes: tuple[_Scope, ...]
+    flaw: str | None  # why it does not limit what its author meant it to
 
     def covers(self, standing: Standing) -> bool:
         return all(map(standing.is_within, self.scopes))
@@ -80,8 +82,9 @@ class _Quota(NamedTuple):
 
 class Quotas:
     def __init__(self, resources: Resources) -> None:
+        self._memory_key = f"limits.{resources.resource_memory_name}"
         self._keys = {
-            f"limits.{resources.resource_memory_name}": (MEMORY, resources.memory_factor),
+            self._memory_key: (MEMORY, resources.memory_factor),
             f"limits.{resources.resource_core_name}": (CORES, 1),
         }
         self._quotas: dict[str, dict[str, _Quota]] = {}  # by namespace and name
@@ -110,6 +113,11 @@ class Quotas:
                     used = sum(n for (of, r), n in counts if r == resource and quota.covers(of))
                     yield Use(namespace, name, resource, used, hard)
 
+    def flaws(self, namespace: str) -> dict[str, str]:
+        """By the quota's name."""
+        quotas = self._quotas.get(namespace, {})
+        return {name: quota.flaw for name, quota in quotas.items() if quota.flaw}
+
     def all_uses(self) -> Iterator[Use]:
         return (use for namespace in sorted(self._quotas) for use in self.uses(namespace))
 
@@ -130,7 +138,7 @@ class Quotas:
         if new and (hard := dict(self._limits_of(new))):
             scopes = *map(_Scope, new.spec.scopes), *new.spec.scope_selector.match_expressions
             quotas = self._quotas.setdefault(new.metadata.namespace, {})
-            quotas[new.metadata.name] = _Quota(hard, scopes)
+            quotas[new.metadata.name] = _Quota(hard, scopes, self._flaw_of(new, hard))
 
     def add(self, pod: Pod, cost: Amounts) -> None:
         charge = self._charges[pod.uid] = standing_of(pod), cost
@@ -147,6 +155,13 @@ class Quotas:
         used[standing, CORES] += sign * cost.cores
         if used := +used:
             self._used[namespace] = used
+
+    def _flaw_of(self, quota: ResourceQuota, hard: dict[str, int]) -> str | None:
+        """The API server writes 2000000 as 2M, so of the suffixes only a binary one is a sign."""
+        key = self._memory_key
+        if str(quota.spec.hard.get(key)).endswith("Mi") or hard.get(MEMORY, 0) >= _BYTES_FROM:
+            return f"{key} counts MiB, so it takes a plain number such as 3000, and not 3Gi"
+        return None
 
     def _limits_of(self, quota: ResourceQuota) -> Iterator[tuple[str, int]]:
         for key, (resource, factor) in self._keys.items():
