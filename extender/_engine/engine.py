@@ -82,7 +82,9 @@ class Engine:
         self.now = now
         self.cache = ClusterCache(now, log, on_node_event)
         self.rules: list[Rule] = []
-        self.kept_fields = KeptFields(plugins)
+        self.kept_fields = KeptFields(())
+        self._known_resources: set[str] = set()
+        self.load(plugins)
         # These two are for whoever watches storage. None: a claim is not known to be bound.
         self.volume_terms: Callable[[Pod], Sequence[Terms] | None] = lambda pod: None
         self.attach_limit: Callable[[str], float] = lambda node_name: 1  # the least there can be
@@ -97,6 +99,12 @@ class Engine:
 
     # The policy.
 
+    def load(self, plugins: Iterable[PluginClass]) -> None:
+        """Learn of plugins that a later policy may name."""
+        for plugin in plugins:
+            self.kept_fields.add([plugin])
+            self._known_resources.update(plugin.unadvertised_resources)
+
     def apply(self, policy: Policy) -> None:
         """Switch in one step. A plugin whose `args` and `match` stay keeps its state and feeds."""
         self.kept_fields.add(spec.plugin for spec in policy)
@@ -105,6 +113,7 @@ class Engine:
         self.unadvertised_resources = {
             name for rule in self.rules for name in rule.host.plugin.unadvertised_resources
         }
+        self._unserved = sorted(self._known_resources - self.unadvertised_resources)
         self._guards = [r for r in self.rules if overrides(r.spec.plugin, "needs_allocation")]
         self.cache.registry.replace_listeners(
             [self._slots, self._cluster, *(rule.host for rule in self.rules)]
@@ -352,8 +361,7 @@ class Engine:
     def _narrow(self, pod: Pod, offer: Offer, rules: Sequence[Rule]) -> Refused:
         cache, refused = self.cache, Refused()
         unusual = {*cache.registry.undecodable, *cache.dead}
-        if self._guards:
-            unusual.update(Unallocated(self._guards, pod).refused(cache.nodes, offer.names))
+        unusual.update(self._unallocated(pod).refused(cache.nodes, offer.names))
         for name in offer.out_of_service(unusual):
             if refusal := self.check(pod, name):
                 refused.setdefault(refusal, []).append(name)
@@ -389,7 +397,7 @@ class Engine:
             yield reasons.UNDECODABLE_POD
         elif not pod.tolerates(node.draining) and not self.exemption(pod):
             yield reasons.DRAINING_NODE
-        elif self._guards and (unallocated := Unallocated(self._guards, pod).refusal(node)):
+        elif unallocated := self._unallocated(pod).refusal(node):
             yield unallocated
         elif (own := self.cache.holds.get(pod.uid)) and own.sends_away_from(node_name):
             yield reasons.SENT_ELSEWHERE
@@ -397,6 +405,9 @@ class Engine:
             yield from filter(None, (rule.refusal(pod, node) for rule in self.rules_for(pod)))
             if self.cache.holds and crowded_nodes(self, pod, [node_name]):
                 yield reasons.HELD_FOR_PREEMPTOR
+
+    def _unallocated(self, pod: Pod) -> Unallocated:
+        return Unallocated(self._guards, pod, self._unserved)
 
     def _allocate(self, pod: Pod, node: Node) -> Mapping[str, str] | Refusal:
         allocation: dict[str, str] = {}

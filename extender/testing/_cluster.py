@@ -110,7 +110,7 @@ class Cluster:
         )
         if not isinstance(policy, str | Path | Mapping):
             policy = {"apiVersion": "kube-extender/v1", "kind": "SchedulingPolicy", "rules": policy}
-        self._engine.kept_fields.add(registry.values())
+        self._engine.load(registry.values())
         for manifest in self._store.objects.values():  # a new plugin may keep more of each pod
             if manifest["kind"] == "Pod" and manifest["spec"].get("nodeName"):
                 self._tell_cache(manifest, manifest)
