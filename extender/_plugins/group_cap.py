@@ -26,6 +26,9 @@ class GroupCapArgs(Args):
                 yield f"groupBy[{index}]", "a pod's namespace is written metadata.namespace"
             elif problem := label_key_mistake(key, "pod"):
                 yield f"groupBy[{index}]", problem
+            elif key.lower().startswith(("metadata.", "spec.")) and "/" not in key:
+                problem = f"{key!r} is a field, not a label; the only field allowed is {_NAMESPACE}"
+                yield f"groupBy[{index}]", problem
 
 
 class GroupCap(Plugin[GroupCapArgs]):

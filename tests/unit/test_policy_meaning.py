@@ -100,6 +100,9 @@ MISTAKES = [
     (cap("groupBy: ['team, app']"), "groupBy[0]: 'team, app' cannot be"),
     (cap("groupBy: [app, namespace]"), "groupBy[1]: a pod's namespace is written metadata.name"),
     (cap("groupBy: [metadata.labels.app]"), "is a field"),
+    (cap("groupBy: [metadata.namespaces]"), "the only field allowed is metadata.namespace"),
+    (cap("groupBy: [metadata.Namespace]"), "the only field allowed is metadata.namespace"),
+    (cap("groupBy: [spec.hostname]"), "'spec.hostname' is a field"),
     (cap("groupBy: [topology.kubernetes.io/zone]"), "a label of nodes"),
     (cap("groupBy: ['']"), "cannot be a label's key"),
     (
@@ -151,6 +154,7 @@ def test_it_rejects_an_edit_and_only_warns_of_a_rule_in_force(rule, cause):
 @pytest.mark.parametrize(
     "rule",
     [
+        cap("groupBy: [metadata.namespace, spec.example.com/team]"),
         labelled("role: '', name: A_b.c-1, app.kubernetes.io/region: eu"),
         labelled("kubernetes.io/metadata.name: shop", "namespace"),
         labelled("beta.kubernetes.io/instance-type: m5.large, kubernetes.io/os: linux", "node"),
