@@ -165,6 +165,7 @@ def _print_reports(results: Sequence[Result]) -> None:
 
     before = {k: v for each in totals([r.before for r in results]) for k, v in each.items()}
     after = totals([result.after for result in results])
+    before |= {key: "0/0" for each in after for key in each if key not in before}
     rows = [
         [*key, _change(was, [each.get(key, "-") for each in after])] for key, was in before.items()
     ]

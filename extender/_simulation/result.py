@@ -108,4 +108,9 @@ def state_of(cluster: Cluster, status: dict[str, Any], without: Collection[str] 
         zone: Use(nodes, pods[zone], total(used, zone), total(allocatable, zone))
         for zone, nodes in sorted(Counter(zone_of.values()).items())
     }
-    return State(zones, {r["name"]: r["report"] for r in status["rules"] if r.get("report")})
+    reports = {
+        rule["name"]: [row for row in rule["report"] if row.get("node") not in without]
+        for rule in status["rules"]
+        if rule.get("report")
+    }
+    return State(zones, reports)
