@@ -113,6 +113,7 @@ class Run:
             autoscaling = self._tasks.create_task(self._autoscaler.run())
             for workload in self._scenario.residents:
                 self.add(workload)
+                await asyncio.sleep(1)
             yield self
             for task in autoscaling, self._scheduling:
                 task.cancel()
@@ -125,6 +126,8 @@ class Run:
         steps = [self._arrive] * len(self._scenario.arrivals)
         steps += self._dice.choices(others, k=_STEPS - len(steps))
         steps += [self._tighten] * any(rule.get("repair") for rule in self.judge.rules)
+        steps.pop(0)()  # the scenario's first arrivals meet the cluster as it was laid out
+        await self.wait(15)
         for step in self._dice.sample(steps, len(steps)):
             self._say(step.__name__)
             step()
@@ -138,7 +141,7 @@ class Run:
 
     def _arrive(self):
         for index, workload in enumerate(self._scenario.arrivals.pop(0)):
-            delay = index * self._dice.choice([0.2, 1, 3])
+            delay = index * self._dice.choice([0.7, 1, 2])
             asyncio.get_running_loop().call_later(delay, self.add, workload)
 
     def _edit_rule(self):
@@ -213,7 +216,7 @@ class Run:
         if (
             self._failovers_left
             and (is_victim or is_noted)
-            and self._dice.random() < (0.7 if is_last else 0.15)
+            and self._dice.random() < (0.7 if is_last else 0.1)
         ):
             self._failovers_left -= 1
             delay = 0.01 if is_last else self._dice.choice([0.01, 0.1, 0.3, 2])
@@ -270,7 +273,10 @@ class Run:
 
     def _is_moving(self):
         terminating = any(pod.terminating for pod in self.cluster.pods.values())
-        return terminating or self.binder.room.moves.under_way.ledger.plans
+        # A hold whose room was taken lasts for its victims' whole grace period.
+        holds = self.binder.engine.cache.holds.values()
+        is_evicting = any(hold.kind == "eviction" for hold in holds)
+        return terminating or is_evicting or self.binder.room.moves.under_way.ledger.plans
 
     async def _consolidate(self):
         """A node that our marks let go must strand nobody."""

@@ -73,18 +73,21 @@ def _arrivals(random, role, size, sizes, priorities, groups=4, **fields):
 
 
 def preemptors_of_many_sizes(random):
-    """One node has a gap, which a large pod needs besides its victim's room."""
-    residents = _residents(random, "big", 3, "memory_limit", [4], replicas=[4])
-    residents[0].replicas -= 1
+    """The first node has a gap, which a large pod needs besides the room of a slow victim."""
+    residents = [
+        Workload("slow", "big", 2, memory_limit=6, grace=100, max_unavailable=1),
+        Workload("quick", "big", 4, memory_limit=8, grace=random.choice([2, 10])),
+    ]
     large_first = [
         Workload(f"new-big{index}", "big", 1, "Pod", priority=100, memory_limit=size)
-        for index, size in enumerate([8, 4, 4, 4])
+        for index, size in enumerate([10, 4])
     ]
     return Scenario(
         _nodes(3, 16),
         [limits_rule()],
         residents,
-        [large_first, *_arrivals(random, "big", "memory_limit", [3, 4, 8], [10, 100], groups=1)],
+        [large_first, *_arrivals(random, "big", "memory_limit", [3, 4, 8], [10, 100], groups=2)],
+        packs=True,
     )
 
 
