@@ -196,9 +196,9 @@ def revisions(api):
     )
 
 
-def roll_out(api):
+def roll_out(api, image="web:2"):
     template = api.get("Deployment", "web")["spec"]["template"]
-    template["spec"]["containers"][0]["image"] = "web:2"
+    template["spec"]["containers"][0]["image"] = image
     api.patch("Deployment", "web", {"spec": {"template": template}})
 
 
@@ -239,3 +239,38 @@ def test_a_pod_whose_controller_is_gone_is_not_moved(api, proxy, enforce):
 
     wait_for_note(extender, "large", "the pod's controller is gone")
     assert not proxy.requests("create", "pods/eviction")
+
+
+def test_a_rollout_heeds_a_pause_and_min_ready_seconds(api, proxy, enforce):
+    """The old and the new pod cannot share a node either, so kube-scheduler offers none."""
+    api.create_all(node(name, cpu=8) for name in "ab")
+    extender = enforce(CAP | {"move": True})
+    deploy(api, "web", 2, requests={"cpu": 5})
+    strategy = {"rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}}
+    api.patch("Deployment", "web", {"spec": {"strategy": strategy, "minReadySeconds": 300}})
+
+    with proxy.hold("get", "replicasets"):
+        roll_out(api)
+        wait_until(lambda: len(api.list("Pod")) == 4)
+        api.patch("Deployment", "web", {"spec": {"paused": True}})
+    extender.wait_for_log("Considered making room", "the rollout is paused")
+    assert not evictions(proxy)
+
+    api.patch("Deployment", "web", {"spec": {"paused": False}})
+    wait_until(lambda: len(extender.log_lines("Planned moves")) == 2, timeout=60)
+    asked = len(proxy.requests("get", "deployments"))
+    wait_until(lambda: len(proxy.requests("get", "deployments")) >= asked + 2, "two more tries")
+    assert len(evictions(proxy)) == 1
+
+
+def test_a_rollout_that_failed_does_not_block_its_fix(api, enforce, kubelets):
+    api.create_all(node(name) for name in "ab")
+    enforce(CAP | {"move": True})
+    deploy(api, "web", 2)
+    kubelets.starts = lambda pod: pod["spec"]["containers"][0]["image"] != "web:2"
+    roll_out(api)
+    wait_until(lambda: "web:2" in str(api.list("Pod", fields="spec.nodeName!=")), timeout=60)
+
+    roll_out(api, "web:3")
+
+    wait_until(lambda: revisions(api) == {"web:3": 2}, timeout=120)

@@ -282,3 +282,28 @@ async def test_installations_in_one_namespace_keep_apart():
     theirs = replace(without_lease, annotations={f"{LABEL}-lease": "x/policy-binder"})
     assert Installation("own", "x/policy-binder", "true").owns(theirs)
     assert not Installation("own", "y/policy-binder", "true").owns(theirs)
+
+
+async def test_nodes_of_another_pool_do_not_count_against_a_pod():
+    occupant = make_pod("occupant", node="a", labels=BROKER)
+    cloud = Cloud([CAP], [node("a", labels={"pool": "x"})], [occupant])
+    cloud.wait(make_pod("waiting", labels=BROKER, nodeSelector={"pool": "x"}))
+    await cloud.run()
+
+    for n in range(4):
+        cloud.join(node(f"web-{n}", labels={"pool": "web"}))
+    await cloud.run(5)
+
+    assert len(cloud.asked) == len(cloud.placeholders) == 1
+
+
+@pytest.mark.parametrize(("waiting", "asked"), [(1, 0), (2, 1)])
+async def test_no_node_is_asked_for_a_pod_whose_slot_is_coming_free(waiting, asked):
+    ending = {"terminating": True, "deletion_deadline": NOW + 30}
+    cloud = Cloud([CAP], [node("a")], [make_pod("occupant", ending, node="a", labels=BROKER)])
+    for n in range(waiting):
+        cloud.wait(make_pod(f"waiting-{n}", labels=BROKER))
+
+    await cloud.run(5)
+
+    assert len(cloud.asked) == asked

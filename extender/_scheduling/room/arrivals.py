@@ -16,7 +16,7 @@ from extender._engine.new_node import (
     devices_lacking,
     expects_devices,
 )
-from extender._model.filters import HOSTNAME, Answer, Filters
+from extender._model.filters import HOSTNAME, Answer, Filters, required_terms, selects
 from extender._model.node import Node
 from extender._model.pod import Pod
 from extender._scheduling.pending.record import Waiter
@@ -74,6 +74,8 @@ class Arrivals:
 
     def _serves_others(self, node: Node) -> bool:
         """Whether it is none of ours and in use, or was filled by pods that waited for it too."""
+        if not selects(self._pod.spec.node_selector, required_terms(self._pod), node):
+            return True  # it is of another pool, which no autoscaler grows for this pod
         if not (residents := self._residents(node)):
             return False
         if not self.may_be_ours(node):

@@ -1,7 +1,10 @@
 """The node that a waiting pod needs, by kube-scheduler's filters, the rules and past lessons."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from contextlib import ExitStack
+
+from msgspec.structs import replace
 
 from extender._engine.engine import Engine
 from extender._engine.new_node import (
@@ -23,6 +26,7 @@ from extender._scheduling.pending.record import Waiter
 from extender._scheduling.room.accounts import Account, Lessons
 from extender._scheduling.room.placeholder import Placeholder
 
+_MAX_SLOTS = 10
 # Without a count of nodes, the fault is the pod's own, such as a claim that does not exist.
 _NODES_REFUSED = re.compile(r"0/\d+ nodes are available: \d")
 
@@ -38,6 +42,21 @@ def needs_node(engine: Engine, waiter: Waiter) -> bool:
     nodes, filters = engine.cache.nodes, engine.filters(pod)
     accepted = engine.accepted(pod, list(nodes), rules)
     return not any(filters.answer(nodes[name]) is Answer.YES for name in accepted)
+
+
+def slots_coming_free(engine: Engine, waiter: Waiter, leaving: Sequence[str]) -> int:
+    """For how many such pods the ones that are terminating will leave room."""
+    pod, nodes, slots = waiter.pod, engine.cache.nodes, 0
+    with engine.what_if(without=leaving), ExitStack() as trials:
+        while slots < min(len(leaving), _MAX_SLOTS):
+            filters = engine.filters(pod)
+            accepted = engine.accepted(pod, list(nodes))
+            name = next((n for n in accepted if filters.answer(nodes[n]) is Answer.YES), None)
+            if name is None or (placed := engine.assume(pod, name)) is None:
+                break
+            slots += 1
+            trials.enter_context(engine.what_if(pods=[replace(placed, uid=f"{pod.uid}/{slots}")]))
+    return slots
 
 
 def placeholder_for(

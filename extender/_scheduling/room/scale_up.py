@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from extender._clock import Clock
 from extender._engine.engine import Engine
+from extender._engine.holds import leaving_for_holds
 from extender._kube.client import ADMISSION_TIMEOUT, KubeClient
 from extender._kube.errors import ApiError
 from extender._kube.resource import POD_STATUSES, PODS
@@ -22,11 +23,12 @@ from extender._model.pod import Pod
 from extender._scheduling.authority import Authority
 from extender._scheduling.pacing import Tasks
 from extender._scheduling.pending.claims import ClaimWatch, claim_keys
+from extender._scheduling.pending.evictions import is_leaving
 from extender._scheduling.pending.record import Waiter
 from extender._scheduling.pending.waker import Waker
 from extender._scheduling.room.accounts import LIFETIME, MAX_WASTED, Accounts, kind_of
 from extender._scheduling.room.arrivals import Arrivals
-from extender._scheduling.room.needs import needs_node, placeholder_for
+from extender._scheduling.room.needs import needs_node, placeholder_for, slots_coming_free
 from extender._scheduling.room.outcome import Outcome
 from extender._scheduling.room.placeholder import (
     KIND,
@@ -43,6 +45,8 @@ _MAX_PLACEHOLDERS = 10
 _MAX_KINDS = 10  # that are charged for one placeholder; the others' turn comes later
 _RETRY_SECONDS = 10.0
 _NO_HELP = "No node is added for it: a new one would not take it either."
+_COMING_FREE = "No node is asked for, as a terminating pod will leave room for it."
+_MAX_LEAVING = 500
 _GIVEN_UP = (
     f"No further node is asked for, as {MAX_WASTED} have come in vain. "
     "Recreate the pod to try again."
@@ -84,6 +88,8 @@ class ScaleUp:
         self._accounts = Accounts(self.engine, self.authority)
         self._needs: dict[str, _Need] = {}  # of this round, by the name of their placeholder
         self._known: dict[Hashable, _Finding] = {}  # of this round, for pods that are alike
+        self._coming_free: dict[Hashable, int] = {}  # likewise: the slots that are still unclaimed
+        self._leaving: list[str] | None = None  # likewise
         self._notes: dict[str, str] = {}  # on each need, from the last round
         self._reconciling: asyncio.Task[None] | None = None
         self._unwanted: dict[str, float] = {}  # since when
@@ -110,6 +116,8 @@ class ScaleUp:
                 return Outcome(_awaiting(unsettled[0]))
         if found.placeholder is None:
             return Outcome(found.note)
+        if self._claims_slot(alike, waiter):
+            return Outcome(_COMING_FREE)
         need = self._needs.setdefault(found.name, _Need(found.placeholder))
         need.pods += 1
         if len(need.first) < _MAX_KINDS:
@@ -118,7 +126,7 @@ class ScaleUp:
 
     def reconcile(self) -> None:
         needs, kinds = self._needs, {each.kind for each in self._known.values()}
-        self._needs, self._known = {}, {}
+        self._needs, self._known, self._coming_free, self._leaving = {}, {}, {}, None
         if self._reconciling is None or self._reconciling.done():
             self._reconciling = self.tasks.start(self._reconcile(needs, kinds))
 
@@ -137,6 +145,19 @@ class ScaleUp:
             return False
         is_scaled = any(rule.spec.entry.scale_up for rule in engine.rules_for(pod))
         return is_scaled and pod.uid not in engine.cache.holds
+
+    def _claims_slot(self, alike: Hashable, waiter: Waiter) -> bool:
+        """Whether it is far enough ahead in the line to get a slot that is coming free."""
+        if self._leaving is None:
+            cache, now = self.engine.cache, self.clock.time()
+            leaving = {
+                uid for uid, p in cache.placed.items() if p.terminating and is_leaving(p, now)
+            }
+            self._leaving = sorted(leaving.difference(leaving_for_holds(cache)))[:_MAX_LEAVING]
+        if alike not in self._coming_free:
+            self._coming_free[alike] = slots_coming_free(self.engine, waiter, self._leaving)
+        self._coming_free[alike] -= 1
+        return self._coming_free[alike] >= 0
 
     def _find(self, waiter: Waiter) -> _Finding:
         engine, pod = self.engine, waiter.pod

@@ -53,6 +53,10 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+# Nobody is evicted for a rollout that is paused.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get]
 {{- end }}
 {{- if include "kube-extender.sharesGpus" . }}
 # GPUShare's node lock is an annotation.

@@ -97,6 +97,7 @@ class Departures:
                     self.under_way.cancel(plan, move)
                 elif isinstance(error, _LostError) or not plan.has_begun:
                     self.api.spare(pod, str(error))
+                    self.under_way.note_false_start(pod, str(error))
                     self.under_way.drop(plan, str(error))
             if move in self._marked:
                 await self.pods.take_back(pod, MOVING)
@@ -109,9 +110,10 @@ class Departures:
         # An attempt that was broken off must end one way or the other, as no deadline covers it.
         if not (move.evicted_at or self._is_ready_for(plan, siblings)):
             return
-        is_replaced = plan.purpose != "rollout"
-        if is_replaced and (objection := await self.controllers.objection(pod, len(siblings))):
+        if objection := await self._controllers_objection(plan, pod, len(siblings)):
             raise _LostError(objection)
+        if not (move.evicted_at or await self._is_available(plan, pod, siblings)):
+            return
         for each in filter(None, [self._staying(each.uid) for each in plan.moves]):
             if await self.specs.fetch(each) and (each.uid == pod.uid or not plan.has_begun):
                 await self.api.evict(each, dry_run=True)
@@ -131,6 +133,20 @@ class Departures:
         await self.api.evict(pod, dry_run=False)
         plan.has_begun = True
         self.story.evicted(plan, move, pod)
+
+    async def _controllers_objection(self, plan: Plan, pod: Pod, replicas: int) -> str | None:
+        if plan.purpose != "rollout":
+            return await self.controllers.objection(pod, replicas)
+        new = self._cache.pending.get(plan.waiting_uid)
+        return await self.controllers.objection_to_rollout(new, pod) if new else None
+
+    async def _is_available(self, plan: Plan, pod: Pod, siblings: list[Pod]) -> bool:
+        """Under `minReadySeconds`, the last successor is Ready some time before it serves."""
+        new = self._cache.pending.get(plan.waiting_uid) if plan.purpose == "rollout" else pod
+        if new is None or not pod.ready:
+            return True
+        ready = sum(each.ready and each.owner == new.owner for each in siblings)
+        return await self.controllers.is_available(new, ready)
 
     def _is_ready_for(self, plan: Plan, siblings: list[Pod]) -> bool:
         if plan.purpose == "rollout":

@@ -72,7 +72,7 @@ class Mover:
     async def consider(self, waiter: Waiter) -> Outcome:
         pod, wait = waiter.pod, waiter.wait
         rules = [rule for rule in self.engine.rules_for(pod) if rule.spec.entry.move]
-        is_rolling = not wait.by_scheduler and workload_of(pod).startswith("Deployment ")
+        is_rolling = bool(rules or wait.is_ours) and workload_of(pod).startswith("Deployment ")
         if not (rules or is_rolling) or pod.uid in self.engine.cache.holds:
             return Outcome()
         if rules and self.clock.time() - wait.since < _PATIENCE:
@@ -105,9 +105,13 @@ class Mover:
         pod, ledger = waiter.pod, self.under_way.ledger
         if rules and ledger.is_full and not ledger.plans:
             return Outcome("Nothing is moved for now, as so many pods have been moved of late.")
-        if rules and (self._is_at_limit() or ledger.resting().get(workload_of(pod)) == BUSY):
+        if rules and self._is_at_limit():
             return _UNDER_WAY
-        if is_rolling and (outcome := await self._roll_out(waiter, rules)):
+        outcome = await self._roll_out(waiter, rules) if is_rolling else None
+        is_begun = outcome is not None and outcome.progress is Progress.STARTED
+        if rules and not is_begun and ledger.resting().get(workload_of(pod)) == BUSY:
+            return _UNDER_WAY
+        if outcome:
             return outcome
         if not rules or self._fits_already(pod):
             return Outcome()
@@ -134,9 +138,8 @@ class Mover:
         others, soon = other_revisions(pod, siblings), Outcome(progress=Progress.AWAITED)
         if not (others and self._has_stood_still(workload, siblings)):
             return soon if rules else None
-        wait, movable = waiter.wait, await self._movable() if rules else None
-        offered = self.engine.unpack(None if wait.is_sample else wait.offer)
-        for slot in slots_of(self.engine, pod, others, offered):
+        movable = await self._movable() if rules else None
+        for slot in slots_of(self.engine, pod, others):
             await pace.pause()
             if slot and movable is None:
                 return _NO_BUDGETS if rules else Outcome(_AT_ITS_CAP)
@@ -151,8 +154,7 @@ class Mover:
         """The old pod with its whole spec, if so."""
         try:
             whole = await self.specs.fetch(old)
-            is_newer = await self.controllers.is_newer(new, old)
-            reason = None if is_newer else "the pods in its way are of a newer revision"
+            reason = await self.controllers.objection_to_rollout(new, old)
         except ApiError as error:
             whole, reason = None, str(error)
         resting = movable.resting.get(workload_of(old)) or self.api.spared.get(old.uid)
@@ -213,7 +215,7 @@ class Mover:
             schedulers=self.pending.table.schedulers,
             allowances=allowances,
             with_spec=self.specs.known,
-            resting={**self.api.spared, **self.under_way.ledger.resting()},
+            resting={**self.api.spared, **self.under_way.resting()},
         )
 
     async def _take_census(self) -> Census:

@@ -7,6 +7,8 @@ read off the cluster at each round, so a new binder goes on where the last one s
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from cachetools import TTLCache
+
 from extender._cache.placements import Hold
 from extender._engine.engine import Engine
 from extender._engine.holds import hold_for, leaving_for_holds, stand_in_for, stand_in_uid
@@ -23,6 +25,7 @@ from extender._scheduling.room.moves.story import Story
 _REST_SECONDS, _FAILURE_SECONDS = 600.0, 3600.0
 _LANDING_SECONDS = 30.0  # beyond the grace that any hold gives a victim
 _HOLD_SECONDS = 600.0  # a plan renews its holds, so this matters only if the gate stays closed
+_MAX_FALSE_STARTS = 3
 _MAX_FAILED_PLANS = 2  # for one waiting pod
 
 
@@ -39,6 +42,10 @@ class MovesUnderWay:
         self._cache, self._holds = self.engine.cache, self.pending.holds
         self._is_own = False  # or the ledger is only a copy of another binder's
         self._stored: str | None = ""  # None if it is not known
+        # By UID: how often a pod's move has been dropped before its eviction, and why.
+        self._false_starts: TTLCache[str, tuple[int, str]] = TTLCache(
+            10_000, _REST_SECONDS, self.engine.now
+        )
         self._holds.on_claimed = self._on_claimed
 
     # The record.
@@ -114,6 +121,16 @@ class MovesUnderWay:
         self._holds.end(plan.waiting_uid, "move")
         plan.waiting_uid = ""
 
+    def note_false_start(self, pod: Pod, reason: str) -> None:
+        self._false_starts[pod.uid] = self._false_starts.get(pod.uid, (0, ""))[0] + 1, reason
+
+    def resting(self) -> dict[str, str]:
+        """The workloads and the UIDs that are not to be moved, with why."""
+        starts = self._false_starts.items()
+        return {
+            uid: why for uid, (n, why) in starts if n >= _MAX_FALSE_STARTS
+        } | self.ledger.resting()
+
     def cancel(self, plan: Plan, move: Move) -> None:
         """The waiting pod no longer needs this one move."""
         self._end(plan, move)
@@ -181,6 +198,8 @@ class MovesUnderWay:
             return "its successor did not become Ready" if is_late else None
         self.ledger.moved[successor.uid] = now + _REST_SECONDS
         plan.deadline = now + self.timeout
+        if plan.purpose == "rollout":  # whatever failed before, this revision starts
+            self.ledger.failed.pop(move.workload, None)
         self._end(plan, move)
         self.story.completed(plan, move, successor)
         return None
