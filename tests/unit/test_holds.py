@@ -293,3 +293,20 @@ def test_an_inherited_move_takes_its_successor_from_a_lesser_hold(scene):
 def test_only_the_keeper_writes_holds():
     writers = [p.name for p in Path("extender").rglob("*.py") if ".set_hold(" in p.read_text()]
     assert writers == ["holds.py"]
+
+
+@pytest.mark.parametrize("inherited", [False, True])
+def test_an_evictions_hold_ends_30_seconds_after_its_victim_however_early(scene, inherited):
+    scene.engine.apply(make_policy([CAP | {"preempt": True}]))
+    victim = make_pod("victim", {"terminating": True, "deletion_deadline": NOW + 600}, node="a")
+    hold = Hold(make_pod("urgent", {"priority": 1}, node="a"), "eviction", NOW + 630, (victim,))
+    notes = {EVICTING: encode_evicting(hold)}
+    scene.add(victim, make_pod("urgent", {"priority": 1}, annotations=notes))
+    if not inherited:
+        scene.keeper.keep(hold)
+    assert scene.after(0) == scene.after(100) == {"urgent": "a"}
+
+    scene.cache.on_pod(victim, None)
+
+    assert scene.after(0) == scene.after(29) == {"urgent": "a"}
+    assert scene.after(1) == scene.after(1) == {}

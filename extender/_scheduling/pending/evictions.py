@@ -60,6 +60,10 @@ def review_eviction(engine: Engine, record: PendingPod, current: Hold | None) ->
     A pod's author can write the annotation too, so it earns only what the pod could have had.
     """
     pod, placed, now = record.pod, engine.cache.placed, engine.now()
+    is_free = current is not None and not any(each.uid in placed for each in current.victims)
+    if current is not None and is_free and current.until > now + AFTER_GRACE:
+        current = replace(current, until=now + AFTER_GRACE)  # its victims have gone early
+        record.evicting_until = current.until
     if current is not None and not current.yields:
         record.evicting_until = current.until  # our own, so it is trusted
         return current
