@@ -58,9 +58,9 @@ class BreachWatch:
 
     async def run(self, is_current: Callable[[], bool]) -> None:
         while True:
+            await self._clock.until(is_current)
+            await self._scan_all()
             await self._clock.sleep(_INTERVAL)
-            if is_current():
-                await self._scan_all()
 
     async def _scan_all(self) -> None:
         rules = list(filter(self._is_watched, self._engine.rules))

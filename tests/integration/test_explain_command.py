@@ -107,8 +107,9 @@ def test_explaining_changes_nothing(api, proxy, serve):
     api.create(node("a"))
     api.create(broker("first", "a"))
     second = api.create(broker("second"))
-    extender = serve("-v", policy=ONE_PER_NODE)
+    extender = serve("-v", "--no-scale-down-protection", policy=ONE_PER_NODE)
     extender.wait_for_log("Opened the gate")
+    wait_until(lambda: extender.status()["rules"][0]["breaches"])
     status, log = extender.status(pods=True), extender.log
 
     for name in "first", "second":
