@@ -8,14 +8,25 @@ from e2e.workloads import scheduling_message
 LATCH = "/dev/shm/latch"  # See plugins/latch.py.
 
 
+def restarts(replica, container):
+    return replica.container(container)["restartCount"]
+
+
 @pytest.fixture
 def latch(release):
-    """Closes a replica's gate until the test ends, or until the file is removed."""
+    """Restarts extenders with their gates shut until the test ends, or the file is removed."""
     latched = []
 
-    def close(replica):
-        replica.exec("touch", LATCH)
-        latched.append(replica)
+    def close(*replicas):
+        before = [restarts(replica, "extender") for replica in replicas]
+        for replica in replicas:
+            replica.exec("touch", LATCH)
+            latched.append(replica)
+            replica.killer("extender")()
+        wait(
+            lambda: all(restarts(r, "extender") > n for r, n in zip(replicas, before, strict=True)),
+            "the extenders to restart",
+        )
 
     yield close
     for replica in latched:
@@ -26,12 +37,13 @@ def test_leader_whose_gate_stays_closed_gives_way(release, workloads, latch):
     leader = release.leader()
     latch(leader)
     wait(lambda: not leader.container("extender")["ready"], "the leader's gate to close")
+    latched_at = restarts(leader, "extender")
 
     workloads.deploy(5, rule="two-per-node")
     assert workloads.settle(running=4, refused=1, by="two-per-node") == [2, 2]
     assert release.leader() != leader
-    wait(lambda: leader.container("kube-scheduler")["restartCount"], "kube-scheduler's restart")
-    assert leader.container("extender")["restartCount"] == 0
+    wait(lambda: restarts(leader, "kube-scheduler"), "kube-scheduler's restart")
+    assert restarts(leader, "extender") == latched_at
 
 
 def test_upgrade_with_a_new_plugin_and_its_policy_never_stops_scheduling(
@@ -78,7 +90,7 @@ def test_leader_killed_in_a_burst_keeps_the_cap(release, workloads):
     create(*pods[12:])
 
     assert workloads.settle(running=16, refused=14, by="eight-per-node") == [8, 8]
-    wait(lambda: leader.container("extender")["restartCount"], "the leader's restart")
+    wait(lambda: restarts(leader, "extender"), "the leader's restart")
     since_the_kill = "".join(replica.logs() for replica in release.replicas())
     assert f'"Bound pod" pod="{workloads.namespace}/' in since_the_kill
 
@@ -89,14 +101,7 @@ def test_restarted_extender_holds_the_gate_and_then_keeps_the_cap(release, workl
 
     # Both replicas, so that it does not matter which one leads.
     replicas = release.replicas()
-    restarts = {replica: replica.container("extender")["restartCount"] for replica in replicas}
-    for replica in replicas:
-        latch(replica)
-        replica.killer("extender")()
-    wait(
-        lambda: all(r.container("extender")["restartCount"] > n for r, n in restarts.items()),
-        "the extenders to restart",
-    )
+    latch(*replicas)
     kubectl("scale", "deployment/web", "--replicas=6", "-n", workloads.namespace)
     wait(
         lambda: any("not ready: waiting for" in scheduling_message(p) for p in workloads.pending()),

@@ -25,6 +25,9 @@ class Nested(Plugin):
     def filter(self, pod, node):
         return "closed" if node.name in self.feeds["closed"][0] else None
 
+    def score(self, pod, node):
+        return 0
+
 class Missing(Plugin):
     def __init__(self, args):
         self.things = WatchFeed("example.com/v1", "nothings")

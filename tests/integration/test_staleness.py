@@ -36,7 +36,7 @@ def test_every_informer_replaces_a_socket_that_stays_open_and_sends_nothing(api,
 
     def gave_up_on_every_watch():
         extender.proxy.silence_watches()  # again and again, in case one was between two watches
-        names = [*RESOURCES, "policy", "plan"]
+        names = [*RESOURCES, "daemonsets", "policy", "plan"]
         return all(extender.log_lines("Failed to watch", f'resource="{n}"') for n in names)
 
     wait_until(gave_up_on_every_watch)
@@ -49,7 +49,7 @@ def test_every_informer_replaces_a_socket_that_stays_open_and_sends_nothing(api,
             r.query["fieldSelector"] if r.resource == "configmaps" else r.resource for r in watches
         }
 
-    expected = {*RESOURCES, f"metadata.name={POLICY}", f"metadata.name={PLAN}"}
+    expected = {*RESOURCES, "daemonsets", f"metadata.name={POLICY}", f"metadata.name={PLAN}"}
     wait_until(lambda: watched_again() == expected)
     wait_for_status(extender, ready=True, pods=1)
 
