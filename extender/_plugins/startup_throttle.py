@@ -39,13 +39,14 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
         super().__init__(args)
         self._limits: dict[str, int] = {}
         self._starts: dict[str, dict[str, _Start]] = {}  # by node and UID
+        self._workloads: dict[Hashable, dict[tuple[str, str], float]] = {}  # the same, as times
 
     def filter(self, pod: Pod, node: Node) -> str | None:
         if len(starting := self._starting(node)) < self._limits[node.name]:
             return None
         # A failing probe or a missing volume looks like a slow start, and must not stop others.
         # The pod that passes is not slow, so they pass one at a time.
-        now, workload = self.now(), self.shape(pod)
+        now, workload = self.now(), _workload(pod)
         if all(each.since + _SLOW <= now and each.workload != workload for each in starting):
             return None
         return "too many pods are starting"
@@ -65,17 +66,23 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
         self._starts[node.name] = {}
 
     def node_removed(self, node: Node) -> None:
+        for uid in list(self._starts[node.name]):
+            self._forget(uid, node)
         del self._limits[node.name], self._starts[node.name]
 
     def pod_added(self, pod: Pod, node: Node) -> None:
         if not (pod.ready or pod.failing or pod.terminating) and self.matches(pod):
-            self._starts[node.name][pod.uid] = _Start(pod.scheduled or pod.created, self.shape(pod))
+            start = _Start(pod.scheduled or pod.created, _workload(pod))
+            self._starts[node.name][pod.uid] = start
+            self._workloads.setdefault(start.workload, {})[node.name, pod.uid] = start.since
 
     def pod_removed(self, pod: Pod, node: Node) -> None:
-        self._starts[node.name].pop(pod.uid, None)
+        self._forget(pod.uid, node)
 
     def shape(self, pod: Pod) -> Hashable:
-        return pod.namespace, pod.owner
+        """Workloads fare alike until one has a slow start, which this foresees by some time."""
+        times = self._workloads.get(workload := _workload(pod), {}).values()
+        return workload if min(times, default=math.inf) + _SLOW / 2 <= self.now() else ()
 
     def expires(self, node: Node) -> float:
         now, ages = self.now(), (_SLOW, self.args.max_startup_time)
@@ -85,3 +92,13 @@ class StartupThrottle(Plugin[StartupThrottleArgs]):
     def _starting(self, node: Node) -> list[_Start]:
         now, limit = self.now(), self.args.max_startup_time
         return [each for each in self._starts[node.name].values() if each.since + limit > now]
+
+    def _forget(self, uid: str, node: Node) -> None:
+        if start := self._starts[node.name].pop(uid, None):
+            del self._workloads[start.workload][node.name, uid]
+            if not self._workloads[start.workload]:
+                del self._workloads[start.workload]
+
+
+def _workload(pod: Pod) -> Hashable:
+    return pod.namespace, pod.owner

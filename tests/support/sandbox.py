@@ -1,5 +1,6 @@
 """The sandbox, with what only this project's tests and benchmarks need of it."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import extender.sandbox
 from extender._manifests import Manifest
 from extender.sandbox import Process, SandboxError, Server
+
+_GATES = [f"--feature-gates={gates}"] if (gates := os.environ.get("FEATURE_GATES")) else []
 
 
 class Extender(extender.sandbox.Extender):
@@ -55,7 +58,15 @@ class Extender(extender.sandbox.Extender):
 
 
 class Sandbox(extender.sandbox.Sandbox):
+    """FEATURE_GATES, as in `A=true,B=true`, is passed to kube-apiserver and kube-scheduler."""
+
     _extender_type = Extender
+
+    def __init__(self, version: str | None = None, *, api_server_flags: Sequence[str] = ()) -> None:
+        super().__init__(version, api_server_flags=[*_GATES, *api_server_flags])
+
+    def start_scheduler(self, *args: Any, flags: Sequence[str] = (), **options: Any) -> Server:
+        return super().start_scheduler(*args, flags=[*_GATES, *flags], **options)
 
     def start_controller_manager(
         self, controllers: Iterable[str] = ("deployment", "replicaset", "disruption")

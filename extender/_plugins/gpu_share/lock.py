@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,7 +21,7 @@ STUCK = f"the node's lock {hami.LOCK} is stuck"
 
 _EXPIRY = 300  # HAMi's
 _STUCK_AFTER = 5  # seconds; a kubelet takes about one to admit a pod
-_FIRST_POLL, _LAST_POLL = 0.02, 0.25
+_FIRST_POLL, _LAST_POLL = 0.25, 1.0  # for a lock that is abandoned; a release comes by the watch
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class NodeLocks:
     def __init__(self, plugin: Plugin[Any]) -> None:
         self._plugin = plugin
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._released: dict[str, asyncio.Event] = {}  # by node, for the first in its queue
         self._queued: set[str] = set()  # UIDs
         self._schedulers: set[str] = set()  # the profiles that this extender binds for
         # By node and UID. A lock that is forgotten is not released, and the next bind takes it.
@@ -68,12 +70,13 @@ class NodeLocks:
         self._queued.add(pod.uid)
         try:
             async with self._queues.setdefault(node.name, asyncio.Lock()):
-                delay = _FIRST_POLL
-                while not await self._try_acquire(pod, node):
-                    await asyncio.sleep(delay)
-                    delay = min(1.5 * delay, _LAST_POLL)
+                await self._await_holder(pod, node)
         finally:
             self._queued.discard(pod.uid)
+
+    def note_unlocked(self, node: Node) -> None:
+        if released := self._released.get(node.name):
+            released.set()
 
     async def release(self, pod: Pod, node: Node) -> None:
         """Removes the lock only if it is still the very one that was written for this pod."""
@@ -81,6 +84,19 @@ class NodeLocks:
         while ours and (stored := await self._read(node)) and stored[0] == ours:
             if await self._write(node, None, version=stored[1]):
                 return
+
+    async def _await_holder(self, pod: Pod, node: Node) -> None:
+        released = self._released[node.name] = asyncio.Event()
+        delay = _FIRST_POLL
+        try:
+            while not await self._try_acquire(pod, node):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(delay):
+                        await released.wait()
+                released.clear()
+                delay = min(1.5 * delay, _LAST_POLL)
+        finally:
+            del self._released[node.name]
 
     async def _try_acquire(self, pod: Pod, node: Node) -> bool:
         if (stored := await self._read(node)) is None:

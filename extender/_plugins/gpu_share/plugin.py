@@ -215,6 +215,8 @@ class GPUShare(Plugin[GPUShareArgs]):
         self._census.count_node(len(ledger.devices), 1)
         self._health.node_added(ledger)
         self._log_problem(node, "")
+        if not ledger.lock:
+            self._locks.note_unlocked(node)
 
     def node_removed(self, node: Node) -> None:
         self._census.count_node(len(self._ledgers.pop(node.name).devices), -1)

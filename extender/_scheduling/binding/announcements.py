@@ -46,6 +46,10 @@ class Announcements:
         """Whether a Binding waits for the Lease to be written."""
         return any(not entry.decided.is_set() for entry in self._under_way)
 
+    @property
+    def under_way(self) -> int:
+        return len(self._under_way)
+
     def open(self, inherited: Iterable[Announcement]) -> None:
         """A takeover has ended. What it has reserved stays listed, for our own successor."""
         self._open = True

@@ -24,6 +24,7 @@ _MARGIN = 2.0  # we stop binding this long before a peer could find the Lease ex
 _INTERVAL = 1.0
 _RETRY = 0.25
 _BATCH = 0.05  # the least time between two writes, in which announcements gather
+_BURST, _BURST_BATCH = 4, 0.15  # after a write with so many, fewer writes leave more for the binds
 _SLOW_WRITE = 2.0
 _IDLE = 2.0  # a holder that has not been called for this long gives way to a peer that asks
 _PATIENCE = 3.0  # a failure is reported once it has lasted this long
@@ -193,7 +194,7 @@ class BinderLease(BindPermit):
                 log.warning("Failed to update binder lease", lease=self.name, err=str(error))
             return max(_RETRY, min(error.retry_after, _INTERVAL))
         self._failing_since = math.inf
-        return _BATCH
+        return _BURST_BATCH if self._announcements.under_way >= _BURST else _BATCH
 
     async def _step(self) -> None:
         lease, self._just_held = self._just_held, None
