@@ -8,7 +8,7 @@ from bench import figures, workload
 from extender.sandbox import Sandbox, pod, wait_until
 
 NODES, REFUSED, UNRELATED = 200, 3000, 6
-QUIET = 12  # seconds: longer than any backoff, which is the worst case
+QUIET = 45  # seconds, in which the backoffs grow to their most
 
 BROKER = {"role": "broker"}
 MATCH = {"podSelector": {"matchLabels": BROKER}}

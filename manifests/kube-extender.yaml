@@ -83,6 +83,7 @@ data:
       # Half the default, so that a standby usually asks before a leader that gave way has restarted.
       retryPeriod: 1s
     podInitialBackoffSeconds: 5
+    podMaxBackoffSeconds: 25
     profiles:
     - schedulerName: extender-scheduler
     extenders:
@@ -275,7 +276,7 @@ spec:
         app.kubernetes.io/version: "0.1.0"
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/scheduler-config: "bba16a69f1ade6eae39f73fdb79040973b1bc86d0c0883cc73b92a0e9d5436af"
+        checksum/scheduler-config: "f46ce6d34f07d0559c2febef175fa9f07a0518ba5ea89944f370a66dc211f429"
     spec:
       serviceAccountName: kube-extender
       priorityClassName: "kube-extender"

@@ -1,6 +1,7 @@
 """`extender scheduler-config`."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
     from extender._framework.policy import Policy
 
 _KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
+
+
+def _minor_version(text: str) -> tuple[int, int]:
+    if not (found := re.match(r"v?(\d{1,3})\.(\d{1,3})\b", text)):
+        raise ValueError(f"{text!r} is not a version such as 1.31")
+    return int(found[1]), int(found[2])
 
 
 @click.command(
@@ -52,6 +59,13 @@ _KUBEADM_KUBECONFIG = "/etc/kubernetes/scheduler.conf"
 @click.option("--client-certificate", metavar="PATH", help="kube-scheduler's, for mutual TLS.")
 @click.option("--client-key", metavar="PATH", help="Its key.")
 @click.option("--certificate-authority", metavar="PATH", help="Who signed the extender's own.")
+@click.option(
+    "--kubernetes-version",
+    type=_minor_version,
+    metavar="VERSION",
+    default="1.33",
+    help="kube-scheduler's. Give it if it is older than the default, for a shorter backoff.",
+)
 @click.option("--policy", type=FILE, help="Fit the configuration to this policy.")
 @plugin_option
 def scheduler_config(
@@ -63,6 +77,7 @@ def scheduler_config(
     client_certificate: str | None,
     client_key: str | None,
     certificate_authority: str | None,
+    kubernetes_version: tuple[int, int],
     policy: Path | None,
     plugins: tuple[str, ...],
 ) -> None:
@@ -92,6 +107,7 @@ def scheduler_config(
         unadvertised={name for r in rules for name in r.build_plugin().unadvertised_resources},
         all_nodes=any(rule.needs_all_nodes for rule in rules),
         skip_scores=skip_scores,
+        version=kubernetes_version,
         kubeconfig=kubeconfig,
         tls=config.ClientTls(*tls_files) if tls_files else None,
     )

@@ -15,7 +15,7 @@ from extender._model.reasons import SIGNATURE
 from extender._telemetry.logs import log
 
 _REPORT_INTERVAL = 3.0
-_RETRY_WINDOW = 20.0  # kube-scheduler retries a pod within 10s of an error
+_RETRY_WINDOW = 35.0  # kube-scheduler retries a pod within 25s of an error
 
 
 class Check(msgspec.Struct, gc=False):

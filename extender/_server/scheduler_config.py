@@ -24,6 +24,7 @@ def scheduler_config(
     unadvertised: Collection[str] = (),
     skip_scores: bool = False,
     all_nodes: bool = False,
+    version: tuple[int, int] = (1, 33),
     kubeconfig: str | None = None,
     tls: ClientTls | None = None,
 ) -> dict[str, Any]:
@@ -49,9 +50,10 @@ def scheduler_config(
             "resourceName": scheduler_name.replace("default-scheduler", "kube-scheduler"),
         },
         **({"percentageOfNodesToScore": 100} if all_nodes else {}),
-        # While a refused pod backs off, new pods go first. A pod that met an error waits this out
-        # too, so the maximum stays at its default of 10s.
+        # While a refused pod backs off, new pods go first, so the backoff must outlast one round
+        # of all that wait. But a pod that met an error waits it out, as before 1.33 any pod does.
         "podInitialBackoffSeconds": 5,
+        "podMaxBackoffSeconds": 25 if version >= (1, 33) else 10,
         "profiles": [profile],
         "extenders": [
             {

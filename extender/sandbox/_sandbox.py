@@ -6,6 +6,7 @@ import secrets
 import ssl
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -60,7 +61,7 @@ class Sandbox:
     def kubectl(self) -> Path:
         return self._program("kubectl")
 
-    @property
+    @cached_property
     def version(self) -> tuple[int, int]:
         """The API server's major and minor version."""
         major, minor, _ = self.api.request("GET", "/version")["gitVersion"][1:].split(".", 2)
@@ -127,7 +128,9 @@ class Sandbox:
         `leaderElection`), and `extender_config` fields of its extender (`tlsConfig`, `bindVerb`).
         """
         url = extender.url if isinstance(extender, Extender) else extender
-        settings = scheduler_config(url=url or "http://127.0.0.1", scheduler_name=name)
+        settings = scheduler_config(
+            url=url or "http://127.0.0.1", scheduler_name=name, version=self.version
+        )
         entry = {**settings["extenders"][0], **(extender_config or {})}
         connection = {
             "kubeconfig": str(kubeconfig or self.kubeconfig),

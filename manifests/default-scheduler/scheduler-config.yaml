@@ -5,6 +5,7 @@ clientConnection:
   # kube-scheduler ignores its --kubeconfig flag once it has --config.
   kubeconfig: /etc/kubernetes/scheduler.conf
 podInitialBackoffSeconds: 5
+podMaxBackoffSeconds: 25 # 10 before Kubernetes 1.33
 profiles:
 - schedulerName: default-scheduler
 extenders:

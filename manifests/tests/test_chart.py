@@ -296,3 +296,10 @@ def test_longest_release_name_gives_valid_and_distinct_names(render):
 def test_mistake_in_the_values_is_named(render, values, named):
     with pytest.raises(ValueError, match=named):
         render(**values)
+
+
+@pytest.mark.parametrize("version", ["v1.29.4", "v1.32.3-gke.1", "v1.33.4", "v1.40.1"])
+def test_backoff_is_what_the_extender_prints_for_the_version(render, version):
+    printed = yaml.safe_load(output_of("scheduler-config", f"--kubernetes-version={version}"))
+    config = configuration(render(version=version))
+    assert config["podMaxBackoffSeconds"] == printed["podMaxBackoffSeconds"]

@@ -3,7 +3,13 @@
 import pytest
 
 from extender.sandbox import node, pod, wait_until
-from tests.support.scenes import ONE_PER_NODE, broker, priority_class, wait_for_bind
+from tests.support.scenes import (
+    ONE_PER_NODE,
+    broker,
+    priority_class,
+    wait_for_bind,
+    wait_for_status,
+)
 
 NODES = 600
 SAMPLED = {"percentageOfNodesToScore": 5}  # so a hundred, which is the least
@@ -57,3 +63,23 @@ def test_a_policy_that_does_not_get_all_nodes_or_its_scores_says_so(api, enforce
     wait_until(lambda: len(extender.status()["configurationWarnings"]) == 2)
     assert extender.metric("extender_configuration_warnings") == 2
     assert extender.log_lines("only a sample") and extender.log_lines("does not ask for scores")
+
+
+def test_freed_room_goes_by_priority_although_it_was_not_in_the_pods_sample(api, enforce, nodes):
+    api.create(priority_class("high", 100))
+    api.create_all(broker(f"on-{name}", name) for name in NAMES)
+    urgent = [f"urgent-{n}" for n in range(4)]
+    api.create_all(broker(name, priorityClassName="high") for name in urgent)
+    api.create_all(broker(f"patient-{n}") for n in range(60))
+    extender = enforce(*ONE_PER_NODE, config=SAMPLED, flags=["--no-scale-down-protection"])
+    wait_for_status(extender, waitingPods=64)
+
+    for name in NAMES[::150]:
+        api.delete("Pod", f"on-{name}")
+
+    def landed():
+        pods = api.list("Pod", fields="spec.nodeName!=")
+        return {each["metadata"]["name"] for each in pods} - {f"on-{name}" for name in NAMES}
+
+    wait_until(lambda: len(landed()) == len(urgent), timeout=60, interval=0.5)
+    assert landed() == set(urgent)

@@ -49,3 +49,9 @@ def test_kubeconfig_comes_from_the_flag_or_the_environment(flags, variable, name
 )
 def test_configuration_that_would_not_work_or_not_verify_is_refused(flags, cause):
     assert cause in error_of("scheduler-config", *flags, env={"KUBECONFIG": "/a:/b"})
+
+
+@pytest.mark.parametrize(("version", "seconds"), [("v1.32.9-eks", 10), ("1.33", 25), (None, 25)])
+def test_backoff_is_long_only_where_an_idle_scheduler_skips_it(version, seconds):
+    flags = [f"--kubernetes-version={version}"] if version else []
+    assert yaml.safe_load(output_of("scheduler-config", *flags))["podMaxBackoffSeconds"] == seconds

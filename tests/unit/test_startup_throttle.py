@@ -68,3 +68,12 @@ def test_the_pods_of_a_namespace_that_have_no_owner_are_one_workload():
     cluster.advance(61)
     assert cluster.feasible(pod("next")) == []
     assert cluster.feasible(pod("next", namespace="other")) == ["a"]
+
+
+def test_a_remembered_verdict_is_shared_only_until_a_workload_is_slow():
+    cluster = Cluster("StartupThrottle", {"max": 1})
+    cluster.apply(node("a"), of("slow", "first", node="a"))
+    for seconds, others in (0, []), (45, []), (20, ["a"]):
+        cluster.advance(seconds)
+        assert cluster.feasible(of("slow", "second")) == []
+        assert cluster.feasible(of("other", "new")) == others

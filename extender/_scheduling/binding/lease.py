@@ -28,7 +28,7 @@ _BURST, _BURST_BATCH = 4, 0.15  # after a write with so many, fewer writes leave
 _SLOW_WRITE = 2.0
 _IDLE = 2.0  # a holder that has not been called for this long gives way to a peer that asks
 _PATIENCE = 3.0  # a failure is reported once it has lasted this long
-_WANTED = 15.0  # a call keeps us asking for this long: kube-scheduler retries within 10s
+_WANTED = 15.0  # a call keeps us asking for this long, which outlasts a dead holder's term
 
 T = TypeVar("T")
 

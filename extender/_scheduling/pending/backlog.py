@@ -20,8 +20,8 @@ from extender._scheduling.pending.record import Wait, Waiter
 from extender._scheduling.pods import PodClient
 from extender._telemetry.logs import LogThrottle, log
 
-_INITIAL_BACKOFF, _MAX_BACKOFF = 5, 10  # as the generated configuration has them
-_LONG = 250  # pods; fewer are all tried in well under a second
+_FIRST_BACKOFF, _SECOND_BACKOFF = 5, 10  # as generated; later ones are longer, unless edited
+LONG_LINE = 250  # pods; fewer are all tried in well under a second
 _MARGIN = 2.0
 _SEARCH_INTERVAL = 10.0
 
@@ -40,7 +40,7 @@ class Backlog:
         waits, now = [each.wait for each in line if each.wait.blames_us], self._engine.now()
         # Those that were last tried before the previous touch are on their way already.
         due = (w for w in waits if self._touched_at < w.refused_at < now + _MARGIN - _backoff(w))
-        if len(waits) >= _LONG and any(due) and (own := self._own_pod(now)):
+        if len(waits) >= LONG_LINE and any(due) and (own := self._own_pod(now)):
             self._touched_at = now
             self._tasks.start(self._touch(own))
 
@@ -66,4 +66,4 @@ class Backlog:
 
 
 def _backoff(wait: Wait) -> float:
-    return _INITIAL_BACKOFF if wait.refusals == 1 else _MAX_BACKOFF
+    return _FIRST_BACKOFF if wait.refusals == 1 else _SECOND_BACKOFF

@@ -65,7 +65,7 @@ class Waker:
     def find_room(self, waiter: Waiter) -> str | None:
         """A node that the pod would get, or preempt on, if kube-scheduler tried it now."""
         engine, pod, wait = self._engine, waiter.pod, waiter.wait
-        if wait.is_ours and (node := self.offered_room(waiter)):
+        if wait.is_ours and (node := self._offered_room(waiter)):
             return node
         for node, victims in wait.vetoed.items():
             with engine.what_if(without=victims):
@@ -83,7 +83,13 @@ class Waker:
         with self._engine.what_if(without=list(self._engine.cache.reservations)):
             return self.find_room(waiter) is not None
 
-    def offered_room(self, waiter: Waiter) -> str | None:
+    def free_room(self, waiter: Waiter) -> str | None:
+        """A node that the pod would surely get as it is, whether or not it was in the sample."""
+        if (node := self._offered_room(waiter)) or not waiter.wait.is_sample:
+            return node
+        return self._unoffered_room(waiter, may_guess=False)
+
+    def _offered_room(self, waiter: Waiter) -> str | None:
         nodes = self._engine.unpack(waiter.wait.offer)
         return next(iter(self._engine.accepted(waiter.pod, nodes)), None)
 

@@ -177,6 +177,7 @@ leaderElection:
 percentageOfNodesToScore: 100
 {{- end }}
 podInitialBackoffSeconds: 5
+podMaxBackoffSeconds: {{ if regexMatch "^v?1\\.(29|3[012])\\b" (include "kube-extender.schedulerTag" .) }}10{{ else }}25{{ end }}
 profiles:
 {{ include "kube-extender.profile" . }}
 extenders:
