@@ -4,6 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KUBERNETES_VERSIONS ?= 1.29.4 1.34.3
+# Those of kube-scheduler's that are off in the newest release above, and on in later ones.
+LATER_GATES := NominatedNodeNameForExpectation ClearingNominatedNodeNameAfterBinding \
+	SchedulerAsyncAPICalls DRAExtendedResource StorageCapacityScoring
+# The tests that depend most on how kube-scheduler queues, nominates and preempts.
+TELLING := $(patsubst %,tests/integration/test_%.py,volumes preemption sampling pending_pods shortlists)
 # The tests mostly wait. Each worker takes whole files, and has a control plane of its own.
 JOBS ?= 2
 PYTEST := $(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile
@@ -41,6 +46,11 @@ test-versions: $(VENV)/.test ## Run the integration tests on the oldest and newe
 			|| failed="$$failed $$version"; \
 	done; \
 	[ -z "$$failed" ] || { echo "Failed on Kubernetes$$failed" >&2; exit 1; }
+
+.PHONY: test-skew
+test-skew: $(VENV)/.test ## Run the most telling tests on the oldest Kubernetes, and with later feature gates
+	EXTENDER_KUBERNETES_VERSION=$(firstword $(KUBERNETES_VERSIONS)) $(PYTEST) $(TELLING) $(ARGS)
+	FEATURE_GATES='$(LATER_GATES)' $(PYTEST) $(TELLING) $(ARGS)
 
 .PHONY: test-newest
 test-newest: $(VENV)/.sandbox ## Run the unit tests on conda-forge's newest Python, with coverage

@@ -54,6 +54,16 @@ jobs:
         python-version: "3.11"
     - run: make test
 
+  skew:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+    - uses: actions/checkout@v4
+    - uses: actions/setup-python@v5
+      with:
+        python-version: "3.11"
+    - run: make test-skew
+
   e2e:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

@@ -9,7 +9,7 @@ import extender.sandbox
 from extender._manifests import Manifest
 from extender.sandbox import Process, SandboxError, Server
 
-_GATES = [f"--feature-gates={gates}"] if (gates := os.environ.get("FEATURE_GATES")) else []
+_GATES = [f"--feature-gates={name}=true" for name in os.environ.get("FEATURE_GATES", "").split()]
 
 
 class Extender(extender.sandbox.Extender):
@@ -58,7 +58,7 @@ class Extender(extender.sandbox.Extender):
 
 
 class Sandbox(extender.sandbox.Sandbox):
-    """FEATURE_GATES, as in `A=true,B=true`, is passed to kube-apiserver and kube-scheduler."""
+    """The gates that FEATURE_GATES names are on in kube-apiserver and kube-scheduler."""
 
     _extender_type = Extender
 
