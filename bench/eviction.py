@@ -38,7 +38,7 @@ def _evict_all(sandbox):
         times.extend([time.monotonic()] * (count - len(times)))
         return count == NODES
 
-    wait_until(all_are_evicted, timeout=600, interval=0.2)
+    wait_until(all_are_evicted, timeout=150, interval=0.2)
     for process in scheduler, extender:
         process.kill()
     return times

@@ -83,3 +83,20 @@ def test_freed_room_goes_by_priority_although_it_was_not_in_the_pods_sample(api,
 
     wait_until(lambda: len(landed()) == len(urgent), timeout=60, interval=0.5)
     assert landed() == set(urgent)
+
+
+def test_the_cheapest_victims_are_found_outside_the_sample(api, enforce, nodes):
+    api.create_all([priority_class("middle", 50), priority_class("high", 100)])
+    cheap = NAMES[70::200]
+    api.create_all(broker(f"on-{name}", name) for name in cheap)
+    dear = (name for name in NAMES if name not in cheap)
+    api.create_all(broker(f"on-{name}", name, priorityClassName="middle") for name in dear)
+    rule = ONE_PER_NODE[0] | {"preempt": True}
+    extender = enforce(rule, config=SAMPLED, flags=["--no-scale-down-protection"])
+
+    api.create_all(broker(f"new-{n}", priorityClassName="high") for n in range(len(cheap)))
+
+    wait_until(lambda: len(extender.log_lines("Evicted pod")) == len(cheap))
+    for name in cheap:
+        assert extender.log_lines("Evicted pod", f"default/on-{name}")
+    assert {wait_for_bind(api, f"new-{n}") for n in range(len(cheap))} == set(cheap)

@@ -33,7 +33,7 @@ from extender._scheduling.room.eviction_api import (
     RefusedError,
     UnknownOutcomeError,
 )
-from extender._scheduling.room.eviction_plan import Plan, Planner
+from extender._scheduling.room.eviction_plan import Plan, Planner, is_open
 from extender._scheduling.room.outcome import Outcome, Progress, RecentOutcomes, names_of, note
 from extender._telemetry import metrics
 from extender._telemetry.logs import log
@@ -113,8 +113,10 @@ class Evictor:
     async def _search(self, waiter: Waiter, chosen: str = "") -> Outcome:
         pod, wait, pace = waiter.pod, waiter.wait, Pace(self.clock)
         planner = Planner(self.engine, pod, partial(self._why_spared, self._failures(pod)))
-        offered = self.engine.unpack(wait.offer)
-        places = await pace.run(planner.places([chosen] if chosen in offered else offered))
+        names = offered = self.engine.unpack(wait.offer)
+        if wait.is_sample:
+            names = [name for name in self.engine.cache.nodes if name not in wait.declined]
+        places = await pace.run(planner.places([chosen] if chosen in names else names, {*offered}))
         if not places:
             return _no_victim(planner)
         if (allowances := await self.budgets.allowances()) is None:
@@ -132,7 +134,8 @@ class Evictor:
         hold = self.engine.cache.holds.get(pod.uid)
         is_due = waiter.is_current and (not hold or hold.kind in ("claim", "return", "eviction"))
         answer = planner.confirm(plan) if is_due and not self.waker.may_fit(waiter) else Answer.NO
-        if answer is Answer.NO or plan.node not in self.engine.unpack(wait.offer):
+        was_offered = plan.node in self.engine.unpack(wait.offer)
+        if not (is_open(answer, was_offered) and (was_offered or wait.is_sample)):
             return Outcome(progress=Progress.AWAITED)
         is_sure = answer is Answer.YES and now - self.pending.called_at < _ALIVE_SECONDS
         if not (self.is_binder() and ((is_sure and wait.offer) or wait.has_fresh_offer(now))):

@@ -1,7 +1,7 @@
-"""Finds the cheapest eviction that lets a pod onto one of the nodes offered for it."""
+"""Finds the cheapest eviction that lets a pod onto a node that kube-scheduler accepts for it."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from extender._engine.allowances import Allowances
@@ -54,18 +54,24 @@ class Planner:
         evicting = evicting_of(pod)
         self._earlier = set(evicting.victims if evicting else ())
 
-    def places(self, names: Sequence[str]) -> Steps[list[Place]]:
-        """One node for each set of full domains, the most promising first."""
+    def places(self, names: Sequence[str], offered: Collection[str]) -> Steps[list[Place]]:
+        """One node for each set of full domains, the most promising first.
+
+        Of a node that kube-scheduler has not offered, the model must be sure.
+        """
         engine, pod, nodes = self._engine, self._pod, self._cache.nodes
         # The pod is held on the tightest node of a zone, as a larger pod may need the others.
-        names = sorted(filter(nodes.__contains__, names), key=lambda name: _room(nodes[name]))
+        known = filter(nodes.__contains__, names)
+        names = sorted(known, key=lambda name: (name not in offered, _room(nodes[name])))
         seen: set[Hashable] = set()
         places = []
         for start in range(0, len(names), _BATCH):
             with engine.what_if(without=self._promised), engine.as_candidate(pod):
                 filters = engine.filters(pod)  # which, unlike kube-scheduler, counts the holds
                 batch = filter(None, map(nodes.get, names[start : start + _BATCH]))
-                open_ = [node for node in batch if filters.answer(node) is not Answer.NO]
+                open_ = [
+                    node for node in batch if is_open(filters.answer(node), node.name in offered)
+                ]
                 refused = [(node, self._evicting_rules(node.name)) for node in open_]
             for node, rules in refused:
                 key = tuple((rule, rule.host.domains.by_node.get(node.name)) for rule in rules)
@@ -158,6 +164,10 @@ class Planner:
         refusal = self._why_spared(other)
         self.refusal = self.refusal or refusal
         return refusal is None
+
+
+def is_open(answer: Answer, was_offered: bool) -> bool:
+    return answer is Answer.YES or (was_offered and answer is Answer.UNKNOWN)
 
 
 def _price(pod: Pod) -> float:
