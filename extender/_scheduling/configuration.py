@@ -9,7 +9,7 @@ from extender._engine.engine import Engine, Filtered
 from extender._engine.picking import scores
 from extender._model.filters import Answer
 from extender._model.pod import Pod
-from extender._scheduling.pending.queue import LEAST_SAMPLE
+from extender._scheduling.pending.sample import LEAST_SAMPLE
 from extender._telemetry.logs import LogThrottle, log
 
 _INTERVAL = 60.0

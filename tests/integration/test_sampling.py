@@ -21,6 +21,15 @@ def nodes(api):
     api.create_all(node(name, labels={"own": name}) for name in NAMES)
 
 
+def without_pool(name):
+    """A configuration whose profile bars a pool, which the extender's model knows nothing of."""
+    term = {"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": [name]}]}
+    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    settings = [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]
+    profile = {"schedulerName": pod("any")["spec"]["schedulerName"], "pluginConfig": settings}
+    return {"profiles": [profile], "podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1}
+
+
 def test_a_pod_lands_on_its_one_node_and_nobody_is_disturbed(api, proxy, enforce, nodes):
     free = NAMES[550]
     api.create(priority_class("high", 100))
@@ -39,14 +48,11 @@ def test_a_pod_lands_on_its_one_node_and_nobody_is_disturbed(api, proxy, enforce
 
 
 def test_a_hint_that_fails_is_followed_by_the_next(api, enforce, nodes):
-    """The profile adds an affinity, of which the extender's model knows nothing."""
     closed, usable = NAMES[250:252], NAMES[590]
     api.create_all(broker(f"on-{name}", name) for name in NAMES if name not in [*closed, usable])
-    term = {"matchExpressions": [{"key": "own", "operator": "NotIn", "values": closed}]}
-    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-    settings = [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]
-    profile = {"schedulerName": pod("any")["spec"]["schedulerName"], "pluginConfig": settings}
-    config = SAMPLED | {"profiles": [profile]}
+    for name in closed:
+        api.patch("Node", name, {"metadata": {"labels": {"pool": "barred"}}})
+    config = SAMPLED | without_pool("barred")
     enforce(*ONE_PER_NODE, config=config, flags=["--no-scale-down-protection"])
 
     api.create(broker("new"))
@@ -100,3 +106,24 @@ def test_the_cheapest_victims_are_found_outside_the_sample(api, enforce, nodes):
     for name in cheap:
         assert extender.log_lines("Evicted pod", f"default/on-{name}")
     assert {wait_for_bind(api, f"new-{n}") for n in range(len(cheap))} == set(cheap)
+
+
+@pytest.mark.parametrize(("percentage", "most_hints"), [(5, 3), (100, 1)])
+def test_hints_at_a_pool_that_the_pod_cannot_use_end_and_hold_nothing(
+    api, proxy, enforce, percentage, most_hints
+):
+    usable, barred = NAMES[:250], NAMES[250:300]
+    api.create(priority_class("high", 100))
+    api.create_all(node(name) for name in usable)
+    api.create_all(node(name, labels={"pool": "barred"}) for name in barred)
+    api.create_all(broker(f"on-{name}", name) for name in usable)
+    config = without_pool("barred") | {"percentageOfNodesToScore": percentage}
+    rule = ONE_PER_NODE[0] | {"preempt": True}
+    extender = enforce(rule, config=config, flags=["--no-scale-down-protection"])
+
+    api.create(broker("new", priorityClassName="high"))
+
+    assert wait_until(lambda: api.node_of("new"), timeout=60) in usable
+    patches = [each.body.decode() for each in proxy.requests("patch", "pods/status")]
+    assert sum(any(name in body for body in patches) for name in barred) <= most_hints
+    assert not extender.log_lines("Held place", 'kind="nomination"')

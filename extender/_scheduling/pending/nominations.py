@@ -54,6 +54,9 @@ class Nominations:
             for each in node.pods
             if each.uid in promised or (each.terminating and each.priority < pod.priority)
         )
+        is_hint = record.wait and node.name in {record.wait.hint, *record.wait.declined}
+        if is_hint and not victims and known_node != node.name:
+            return None  # kube-scheduler may yet refuse the node, and the pod has no claim to it
         if victims or known_node != node.name:
             until = now + _SECONDS
         record.nomination = Nomination(node.name, until)

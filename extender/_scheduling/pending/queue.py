@@ -10,6 +10,7 @@ from extender._manifests import SCHEDULER_NAME
 from extender._model.pod import EVICTING, Pod
 from extender._model.reasons import CONTENDED, Refusal, is_schedulers_refusal, mentions_refusal
 from extender._scheduling.pending.record import Passed, PendingPod, Wait, Waiter
+from extender._scheduling.pending.sample import LEAST_SAMPLE, were_all_judged
 
 _MAX_SCHEDULERS, _MAX_NAME = 100, 253
 _MAX_BYTES = 32 * 2**20  # of pods that came with a verb, and so can be anything
@@ -17,7 +18,7 @@ _PASSED_SECONDS = 30.0
 UNSEEN_SECONDS = 120.0  # for which a pod may be missing from a lagging watch, and not be gone
 _SAME_CYCLE = 0.5
 _MAX_VETOED = 20
-LEAST_SAMPLE = 100  # kube-scheduler never stops looking before it has this many nodes
+_DECLINED_SECONDS = 600.0  # for which a failed hint counts
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode  # several times quicker than repr
 
@@ -64,6 +65,7 @@ class PendingPods:
         record.asked_at = self.called_at
         if (wait := record.wait) and wait.hint and pod.nominated_node == wait.hint:
             wait.declined |= {wait.hint}  # if it is not, the pod passes and the wait ends
+            wait.declined_at = self.called_at
         return record
 
     def note_passed(self, record: PendingPod, passed: Passed, shortlist: Sequence[str]) -> None:
@@ -79,11 +81,15 @@ class PendingPods:
         self._end_pass(record)
         wait = record.wait = record.wait or Wait(now)
         wait.offer, wait.vetoed, wait.by_scheduler = engine.pack(offered), {}, not offered
+        wait.offered = len(offered)
         wait.is_sample = LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
+        _note_condition(record)
         wait.refused_at, wait.unanswered, wait.contended = now, 0, CONTENDED in refusals
         wait.refused_by = frozenset(each.rule for each in refusals if each.rule)
         wait.alike = hash((engine.equivalence_key(record.pod), wait.is_sample or wait.offer))
         wait.refusals += 1
+        if now - wait.declined_at > _DECLINED_SECONDS:
+            wait.declined = frozenset()
         if wait.declined:  # an offered node was refused by the rules, and not by kube-scheduler
             wait.declined -= set(offered)
         return Waiter(record, wait)
@@ -177,6 +183,7 @@ class PendingPods:
         if (record := self.by_uid.get(pod.uid)) is None:
             record = self.by_uid[pod.uid] = PendingPod(pod, is_seen=True)
         record.pod, record.is_seen = pod, True
+        _note_condition(record)
         if record.passed is None:
             self._end_pass(record)
         self.on_change(record)
@@ -202,3 +209,8 @@ class PendingPods:
         self._bytes += size - record.size
         record.size = size
         return True
+
+
+def _note_condition(record: PendingPod) -> None:
+    if (wait := record.wait) and wait.is_sample:
+        wait.is_sample = not were_all_judged(record.pod.scheduling_message, wait.offered)

@@ -29,6 +29,7 @@ class Wait:
 
     since: float
     offer: NodeSet | None = None  # the nodes that the rules refused; None if we were not asked
+    offered: int = 0  # how many those are
     is_sample: bool = False  # kube-scheduler may have stopped looking before the last node
     by_scheduler: bool = False  # kube-scheduler's own filters left no node to offer
     refused_at: float = 0.0
@@ -47,6 +48,7 @@ class Wait:
     judged_at: float = 0.0  # by itself, and not through another pod that seems alike
     hint: str = ""  # the node outside the sample that kube-scheduler was last pointed at
     declined: frozenset[str] = frozenset()  # the hints that it tried, and refused
+    declined_at: float = 0.0
     chosen: str = ""  # the node that an eviction would open, once it has been offered again
     evict_after: float = 0.0
     failed_plans: int = 0  # of moves

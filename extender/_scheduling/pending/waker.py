@@ -15,6 +15,7 @@ from extender._model.filters import Answer, wishes_of
 from extender._model.pod import WOKEN
 from extender._scheduling.pacing import Pace, Tasks
 from extender._scheduling.pending.record import Waiter
+from extender._scheduling.pending.sample import worth_trying
 from extender._scheduling.pods import PodClient
 from extender._telemetry import metrics
 from extender._telemetry.logs import LogThrottle, log
@@ -25,8 +26,7 @@ _TIME_SLICE = 0.01
 _MAX_SEARCH = 0.5  # a long line must not keep its head waiting
 _MAX_TRIAL = 0.04  # the trials cannot pause, as no verb may see them
 _PATCH_RETRIES = 2
-_MAX_GUESSES = 10  # hints at nodes of which the model is not sure
-_MAX_BLIND_WAKES = 3  # likewise, of a pod whose refusal we do not get to see
+_MAX_BLIND_WAKES = 3  # where the model is not sure, of a pod whose refusal we do not get to see
 _VETOED = "no candidate node for preemption"  # as kube-scheduler reports an empty answer of ours
 
 
@@ -72,7 +72,7 @@ class Waker:
                 if engine.check(pod, node) is None:
                     return node
         if wait.is_sample:
-            return self._unoffered_room(waiter, may_guess=len(wait.declined) < _MAX_GUESSES)
+            return self._unoffered_room(waiter, may_guess=True)
         if self._is_overlooked(waiter):
             may_guess = wait.by_scheduler and wait.unanswered < _MAX_BLIND_WAKES
             return self._unoffered_room(waiter, may_guess=may_guess)
@@ -87,7 +87,7 @@ class Waker:
         """A node that the pod would surely get as it is, whether or not it was in the sample."""
         if (node := self._offered_room(waiter)) or not waiter.wait.is_sample:
             return node
-        return self._unoffered_room(waiter, may_guess=False)
+        return None if waiter.wait.declined else self._unoffered_room(waiter, may_guess=False)
 
     def _offered_room(self, waiter: Waiter) -> str | None:
         nodes = self._engine.unpack(waiter.wait.offer)
@@ -98,7 +98,7 @@ class Waker:
         if accepted := engine.accepted(pod, list(engine.cache.nodes)):
             with engine.as_candidate(pod):
                 filters = engine.filters(pod)
-                for name in (each for each in accepted if each not in waiter.wait.declined):
+                for name in worth_trying(engine, pod, waiter.wait, accepted):
                     if (answer := filters.answer(engine.cache.nodes[name])) is Answer.YES:
                         return name
                     guess = guess or (name if answer is Answer.UNKNOWN and may_guess else None)

@@ -24,6 +24,7 @@ from extender._scheduling.pending.evictions import deadline_for, encode_evicting
 from extender._scheduling.pending.holds import HoldKeeper
 from extender._scheduling.pending.queue import PendingPods
 from extender._scheduling.pending.record import Waiter
+from extender._scheduling.pending.sample import worth_trying
 from extender._scheduling.pending.waker import Waker
 from extender._scheduling.pods import PodClient
 from extender._scheduling.room.budgets import BudgetReader
@@ -115,7 +116,9 @@ class Evictor:
         planner = Planner(self.engine, pod, partial(self._why_spared, self._failures(pod)))
         names = offered = self.engine.unpack(wait.offer)
         if wait.is_sample:
-            names = [name for name in self.engine.cache.nodes if name not in wait.declined]
+            names = sorted(
+                {*offered, *worth_trying(self.engine, pod, wait, self.engine.cache.nodes)}
+            )
         places = await pace.run(planner.places([chosen] if chosen in names else names, {*offered}))
         if not places:
             return _no_victim(planner)
