@@ -121,6 +121,7 @@ def test_a_draining_node_is_out_of_every_gauge(api, serve):
             for sample in family.samples
         }
 
+    wait_until(lambda: ("extender_breaching_pods", "fit") in gauges(), "the first breach scan")
     before = gauges()
     assert before["extender_resource_allocatable", "cpu"] == 4
     assert before["extender_resource_allocatable", "memory"] == 32 * 2**30

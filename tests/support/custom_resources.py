@@ -1,6 +1,6 @@
 """Custom resources, for feeds to read."""
 
-from extender.sandbox import wait_until
+from extender.sandbox import ApiError, wait_until
 
 
 def definition(group, kind, plural, *, version="v1", scope="Cluster", annotations=None):
@@ -20,14 +20,25 @@ def definition(group, kind, plural, *, version="v1", scope="Cluster", annotation
 
 
 def install(api, crd):
-    """Create a CustomResourceDefinition, and wait until discovery has its group."""
+    """Create a CustomResourceDefinition, and wait until it is in discovery and served."""
     api.create(crd)
-    wait_until(lambda: _has_group(api, crd["spec"]["group"]))
+    wait_until(lambda: _has_group(api, crd["spec"]["group"]) and _is_served(api, crd["spec"]))
 
 
 def uninstall(api, crd):
     api.delete("CustomResourceDefinition", crd["metadata"]["name"])
     wait_until(lambda: not _has_group(api, crd["spec"]["group"]))
+
+
+def _is_served(api, spec):
+    """Discovery can show the group a moment before the resource answers."""
+    version, plural = spec["versions"][0]["name"], spec["names"]["plural"]
+    try:
+        return api.request("GET", f"/apis/{spec['group']}/{version}/{plural}")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
 
 
 def _has_group(api, name):
