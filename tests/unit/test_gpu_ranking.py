@@ -1,10 +1,12 @@
 """Which node GPUShare ranks first."""
 
+import gc
 import json
 from collections import Counter
 
 import pytest
 
+from extender._plugins.gpu_share.fragmentation import Mix
 from extender.sandbox._device_plugin import card, gpu_node
 from extender.testing import Cluster
 from tests.support.gpus import gpu_pod
@@ -32,6 +34,23 @@ def test_hamis_annotation_overrides_the_strategy_for_nodes(strategy, policy, nod
         replica["metadata"]["annotations"] = {"hami.io/node-scheduler-policy": policy}
         placed[cluster.schedule(replica)] += 1
     assert len(placed) == nodes
+
+
+def test_past_mixes_of_pods_are_not_kept():
+    cluster = Cluster.from_policy([RULE])
+    cluster.apply(gpu_node("a", 1))
+
+    def mixes_after(sizes):
+        for size in sizes:  # each pod is of a new kind, and makes up the whole mix
+            assert cluster.schedule(gpu_pod("p", mem=size)) == "a"
+            cluster.feasible(gpu_pod("other", mem=1))
+            cluster.delete("Pod", "p")
+            cluster.advance(60)
+        gc.collect()
+        return sum(isinstance(each, Mix) for each in gc.get_objects())
+
+    early = mixes_after(range(1000, 1300))
+    assert mixes_after(range(2000, 2100)) <= early + 10
 
 
 def test_small_nodes_are_opened_before_large_ones():

@@ -175,3 +175,19 @@ def test_an_unchanged_node_is_not_judged_again():
         assert [len(node.pods) for node in world.cache.nodes.values()] == [0, 2]
     world.filter(make_pod("s"))
     assert plugin.calls == 3, "a what-if leaves no trace"
+
+
+def test_only_a_shape_that_goes_unused_is_forgotten():
+    class ByName(Chatty):
+        def shape(self, pod):
+            return pod.name
+
+    world = World([{"name": "s", "plugin": "ByName"}], [make_node("a")], plugins=[ByName])
+    plugin = world.engine.rules[0].host.plugin
+    world.filter(make_pod("rare"))
+    for _ in range(12):
+        world.filter(make_pod("frequent"))
+        world.now += 60
+    assert plugin.calls == 2
+    world.filter(make_pod("rare"))
+    assert plugin.calls == 3

@@ -18,6 +18,7 @@ from extender._model.node import Node
 from extender._model.pod import Pod
 
 _MAX_BYTES = 24 * 2**20  # some 180 shapes on 5,000 nodes
+_IDLE_SECONDS = 300.0  # after which a shape is taken to have gone with its workload
 _FEW = 16  # verdicts, which take about as long as finding out which nodes are offered
 
 Values = NDArray[np.float64]
@@ -30,6 +31,7 @@ class _Table:
         self.expiries = np.full(size, np.inf)
         self.first_expiry = math.inf  # or earlier
         self.group_generation = 0
+        self.used_at = 0.0
         self.bytes = 3 * self.values.nbytes + 1000 + size_of(shape)
 
 
@@ -47,11 +49,15 @@ class Memo:
         self._ungoverned = ungoverned
         self._tables: FIFOCache[Hashable, _Table] = FIFOCache(_MAX_BYTES, attrgetter("bytes"))
         self._shared = _Table(None, 0, ungoverned)  # for the expiries, which no shape bears on
+        self._swept_at = -math.inf
 
     def look_up(
         self, pod: Pod, shape: Hashable | None, group_generation: int, slots: Indexes, now: float
     ) -> Values:
         table, domains = self._table(shape), self._domains.of(slots)
+        table.used_at = now
+        if now - self._swept_at >= _IDLE_SECONDS:
+            self._forget_idle(now)
         if table.group_generation != group_generation:  # that bears on every domain
             table.generations[:], table.group_generation = 0, group_generation
         outdated = table.generations != self._domains.generations
@@ -91,6 +97,13 @@ class Memo:
         if node is not None and node.name in self._domains.apart:
             return -math.inf  # it would miss the changes in the rest of its domain
         return self._expires(node) if node is not None and self._expires else math.inf
+
+    def _forget_idle(self, now: float) -> None:
+        """A shape can keep far more alive than it is charged for, such as a mix of GPU pods."""
+        self._swept_at = now
+        for shape, table in list(self._tables.items()):
+            if now - table.used_at >= _IDLE_SECONDS:
+                del self._tables[shape]
 
     def _table(self, shape: Hashable | None) -> _Table:
         size = len(self._domains.generations)

@@ -195,12 +195,17 @@ class Census:
         if self._nodes_changed:
             self._nodes_changed = False
             if (size := self._node_size()) != self._mix.node_size:
-                self._mix = Mix(self._counts, size)
+                self._take_snapshot(size)
         if self._changes > self._total // 4 and self._total:
             self._changes = 0
             if self._total > _MAX_GROWTH * self._mix.total or self._overlap() < _MIN_OVERLAP:
-                self._mix = Mix(self._counts, self._mix.node_size)
+                self._take_snapshot(self._mix.node_size)
         return self._mix
+
+    def _take_snapshot(self, node_size: int) -> None:
+        self._mix = Mix(self._counts, node_size)
+        for cached in unusable, _card_growth, room_after, fragment:
+            cached.cache_clear()  # their keys would keep thousands of old snapshots alive
 
     def _node_size(self) -> int:
         """That of the median card's node."""
