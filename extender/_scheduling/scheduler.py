@@ -65,7 +65,7 @@ class Scheduler:
             self._note_passed(record, pod, len(names), result)
         elif names:
             waiter = self.pending.note_refused(record, names, result.refused)
-            self.turns.note_refusal(waiter)
+            self.turns.note_refusal(waiter, names)
             self.journal.refused(pod, result, waiter.wait.refusals)
             # kube-scheduler would look for victims there and need none. It then lists the nodes in
             # the pod's condition, in a new order each time, which makes it retry without end. The

@@ -63,7 +63,8 @@ class PendingPods:
         elif not record.is_seen and self._charge(record, pod):
             record.pod = pod
         record.asked_at = self.called_at
-        if (wait := record.wait) and wait.hint and pod.nominated_node == wait.hint:
+        wait = record.wait
+        if wait and wait.hint and pod.nominated_node == wait.hint and not wait.was_hint_offered:
             wait.declined |= {wait.hint}  # if it is not, the pod passes and the wait ends
             wait.declined_at = self.called_at
         return record
@@ -82,7 +83,9 @@ class PendingPods:
         wait = record.wait = record.wait or Wait(now)
         wait.offer, wait.vetoed, wait.by_scheduler = engine.pack(offered), {}, not offered
         wait.offered = len(offered)
-        wait.is_sample = LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
+        # A hinted node is offered by itself first, and the sample follows in a call of its own.
+        is_first_call = bool(wait.hint) and len(offered) == 1
+        wait.is_sample = is_first_call or LEAST_SAMPLE <= len(offered) < len(self._cache.nodes)
         _note_condition(record)
         wait.refused_at, wait.unanswered, wait.contended = now, 0, CONTENDED in refusals
         wait.refused_by = frozenset(each.rule for each in refusals if each.rule)
@@ -91,6 +94,7 @@ class PendingPods:
         if now - wait.declined_at > _DECLINED_SECONDS:
             wait.declined = frozenset()
         if wait.declined:  # an offered node was refused by the rules, and not by kube-scheduler
+            wait.was_hint_offered |= wait.hint in wait.declined and wait.hint in offered
             wait.declined -= set(offered)
         return Waiter(record, wait)
 

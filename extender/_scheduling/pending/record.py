@@ -47,8 +47,10 @@ class Wait:
     wake_error: str | None = None
     judged_at: float = 0.0  # by itself, and not through another pod that seems alike
     hint: str = ""  # the node outside the sample that kube-scheduler was last pointed at
+    was_hint_offered: bool = False  # so kube-scheduler accepts that node, and the rules did not
     declined: frozenset[str] = frozenset()  # the hints that it tried, and refused
     declined_at: float = 0.0
+    turn_until: float = 0.0  # of a turn that no refusal has ended
     chosen: str = ""  # the node that an eviction would open, once it has been offered again
     evict_after: float = 0.0
     failed_plans: int = 0  # of moves
@@ -58,6 +60,10 @@ class Wait:
     def is_ours(self) -> bool:
         """Whether the rules have a part in it."""
         return not self.by_scheduler or bool(self.vetoed)
+
+    @property
+    def is_hint_spent(self) -> bool:
+        return self.was_hint_offered or self.hint in self.declined
 
     def is_due(self, now: float) -> bool:
         backoff = min(5 * 2 ** min(self.unanswered, 6), 300) if self.unanswered else 1

@@ -6,6 +6,7 @@ a pod is about to get room that one ahead of it is waiting for, that room is hel
 
 import math
 from collections import deque
+from collections.abc import Collection
 from itertools import islice
 
 from extender._engine.engine import Engine
@@ -13,7 +14,7 @@ from extender._engine.holds import hold_for
 from extender._scheduling.pending.backlog import LONG_LINE
 from extender._scheduling.pending.holds import HoldKeeper
 from extender._scheduling.pending.queue import PendingPods
-from extender._scheduling.pending.record import PendingPod, Waiter
+from extender._scheduling.pending.record import PendingPod, Wait, Waiter
 from extender._scheduling.pending.waker import Waker
 
 _SECONDS = 15.0
@@ -21,6 +22,7 @@ _LONG_SECONDS = 30.0  # in a long line, a pod may have to wait out its backoff o
 _PAUSE = 30.0  # after a turn has gone unused, so that pods which never come starve nobody
 _REGROUP_SECONDS = 0.5
 _MAX_GROUPS, _MAX_TURNS = 10, 25  # for one filter
+_LAST = math.inf, math.inf
 
 
 class Turns:
@@ -29,30 +31,39 @@ class Turns:
     ) -> None:
         self._engine, self._pending, self._holds, self._waker = engine, pending, holds, waker
         self._groups: list[deque[Waiter]] = []  # of pods that are alike, each in order
-        self._given: deque[tuple[float, Waiter, int]] = deque()  # until when, at which refusal
+        self._lined_up: set[Wait] = set()  # those in the groups
+        self._first_left_out = _LAST  # of the pods that were refused since they were grouped
+        self._given: deque[tuple[float, Waiter]] = deque()  # until when
         self._grouped_at = self._paused_until = -math.inf
 
-    def note_refusal(self, waiter: Waiter) -> None:
+    def note_refusal(self, waiter: Waiter, offered: Collection[str]) -> None:
+        if self._keeps_turn(waiter, offered):
+            return
         self._holds.end(waiter.pod.uid, "turn")
-        if not any(self._groups):  # a short line is never out of date
-            self._grouped_at = -math.inf
+        waiter.wait.turn_until = 0
+        if waiter.wait not in self._lined_up and self._belongs_in_line(waiter):
+            self._first_left_out = min(self._first_left_out, _rank(waiter))
 
     def give_ahead_of(self, record: PendingPod) -> bool:
         """Hold whatever room there is for those that come first. Returns whether there was any."""
         engine, pod, now = self._engine, record.pod, self._engine.now()
-        if not self._regrouped(now) or pod.uid in engine.cache.holds or self._is_paused(now):
-            return False
         # A pod that has not waited yields only to priority, as it would in kube-scheduler's queue.
         rank = -pod.priority, pod.created if record.wait else -math.inf
+        if now - self._grouped_at > _REGROUP_SECONDS or self._first_left_out < rank:
+            self._regroup(now)
+        if not self._groups or pod.uid in engine.cache.holds or self._is_paused(now):
+            return False
         rules, given = {rule.name for rule in engine.rules_for(pod)}, 0
-        rivals = (g for g in self._groups if g and not rules.isdisjoint(g[0].wait.refused_by))
-        for group in islice(rivals, _MAX_GROUPS):
-            while group and (-group[0].pod.priority, group[0].pod.created) < rank:
-                if self._is_waiting(group[0]):
-                    if given == _MAX_TURNS or not self._give(group[0], now):
-                        break
-                    given += 1
-                group.popleft()
+        related = (g for g in self._groups if g and not rules.isdisjoint(g[0].wait.refused_by))
+        rivals = list(islice(related, _MAX_GROUPS))
+        while given < _MAX_TURNS and (rivals := [g for g in rivals if g and _rank(g[0]) < rank]):
+            group = min(rivals, key=lambda each: _rank(each[0]))
+            if self._is_waiting(group[0]):
+                if not self._give(group[0], now):
+                    rivals.remove(group)
+                    continue
+                given += 1
+            self._lined_up.discard(group.popleft().wait)
         return given > 0
 
     def _give(self, waiter: Waiter, now: float) -> bool:
@@ -62,9 +73,22 @@ class Turns:
         if (hold := hold_for(self._engine, waiter.pod, node, "turn", until, yields=True)) is None:
             return False
         self._holds.keep(hold)
-        self._given.append((until, waiter, waiter.wait.refusals))
+        waiter.wait.turn_until = until
+        self._given.append((until, waiter))
         self._waker.wake(waiter, node)
         return True
+
+    def _keeps_turn(self, waiter: Waiter, offered: Collection[str]) -> bool:
+        """kube-scheduler can retry the pod before the hint is there, and not look at its node."""
+        hold, wait = self._engine.cache.holds.get(waiter.pod.uid), waiter.wait
+        if hold is None or hold.kind != "turn" or not wait.is_sample:
+            return False
+        node = hold.pod.node_name
+        was_tried = node in offered or node in wait.declined
+        return not was_tried and self._engine.check(waiter.pod, node) is None
+
+    def _belongs_in_line(self, waiter: Waiter) -> bool:
+        return bool(waiter.wait.refused_by) and waiter.pod.uid not in self._engine.cache.holds
 
     def _is_waiting(self, waiter: Waiter) -> bool:
         uid, cache = waiter.pod.uid, self._engine.cache
@@ -73,16 +97,20 @@ class Turns:
 
     def _is_paused(self, now: float) -> bool:
         while self._given and self._given[0][0] <= now:
-            until, waiter, refusals = self._given.popleft()
-            if waiter.is_current and waiter.wait.refusals == refusals:
+            until, waiter = self._given.popleft()
+            if waiter.is_current and waiter.wait.turn_until == until:
                 self._paused_until = until + _PAUSE
         return now < self._paused_until
 
-    def _regrouped(self, now: float) -> list[deque[Waiter]]:
-        if now - self._grouped_at > _REGROUP_SECONDS:
-            groups: dict[int, deque[Waiter]] = {}
-            for waiter in self._pending.in_order():
-                if waiter.wait.refused_by:
-                    groups.setdefault(waiter.wait.alike, deque()).append(waiter)
-            self._groups, self._grouped_at = list(groups.values()), now
-        return self._groups
+    def _regroup(self, now: float) -> None:
+        groups: dict[int, deque[Waiter]] = {}
+        for waiter in self._pending.in_order():
+            if self._belongs_in_line(waiter):
+                groups.setdefault(waiter.wait.alike, deque()).append(waiter)
+        self._groups, self._grouped_at = list(groups.values()), now
+        self._lined_up = {waiter.wait for group in self._groups for waiter in group}
+        self._first_left_out = _LAST
+
+
+def _rank(waiter: Waiter) -> tuple[float, float]:
+    return -waiter.pod.priority, waiter.pod.created

@@ -50,8 +50,8 @@ class Waker:
             wait, pod = waiter.wait, waiter.pod
             if wait.offer is None and not wait.woken_at and _VETOED in pod.scheduling_message:
                 self.wake(waiter, reason="an earlier binder turned its preemption down")
-            elif wait.hint == pod.nominated_node in wait.declined and wait.is_due(now):
-                self.wake(waiter, reason="kube-scheduler refused the node that it was pointed at")
+            elif wait.is_hint_spent and wait.hint == pod.nominated_node and wait.is_due(now):
+                self.wake(waiter, reason="the node that it was pointed at was refused")
 
     def wake(self, waiter: Waiter, room: str | None = None, *, reason: str | None = None) -> None:
         """Have kube-scheduler try the pod again, unless it was asked to a moment ago."""
@@ -201,7 +201,7 @@ class Waker:
         hint = room if wait.is_sample and room not in wait.vetoed else None
         if pod.nominated_node not in ("", wait.hint) or not (hint or pod.nominated_node):
             return  # the nomination is kube-scheduler's own, or there is none to make or take back
-        wait.hint = hint or ""
+        wait.hint, wait.was_hint_offered = hint or "", False
         try:
             await self._pods.nominate(pod, hint)
         except ApiError as error:  # it can still be woken, and may then get another sample

@@ -1,0 +1,63 @@
+"""Turns, in virtual time."""
+
+from tests.support.loop import Loop, stop_tasks  # noqa: F401
+from tests.support.model import NOW, make_node, make_pod
+
+CAP = {"name": "cap", "plugin": "GroupCap", "args": {"max": 1, "groupBy": ["group"]}}
+
+
+class Line(Loop):
+    """Every node is full, until `free` is called."""
+
+    def __init__(self, count):
+        self.names = [f"n{n:03}" for n in range(count)]
+        self.occupants = {name: make_pod(f"on-{name}", node=name) for name in self.names}
+        super().__init__([CAP], map(make_node, self.names), self.occupants.values())
+
+    def is_refused(self, pod, offered):
+        """As the filter verb decides it."""
+        table, turns = self.pending.table, self.pending.turns
+        record = table.note_call(pod)
+        self.pending.holds.begin_attempt(pod)
+        if self.filter(pod, offered):
+            turns.give_ahead_of(record)
+        result = self.engine.filter(pod, offered)
+        if not result.feasible:
+            turns.note_refusal(table.note_refused(record, offered, result.refused), offered)
+        return not result.feasible
+
+    def join(self, pod, offered):
+        self.add(pod)
+        assert self.is_refused(pod, offered)
+        return pod
+
+    def free(self, *names):
+        for name in names:
+            self.cache.on_pod(self.occupants[name], None)
+
+
+async def test_pods_of_different_kinds_take_their_turns_by_age():
+    line = Line(2)
+    for age, cpu in enumerate(["1", "2", "1"]):
+        line.join(make_pod(f"p{age}", {"created": NOW + age}, cpu=cpu), line.names)
+    last = line.join(make_pod("last", {"created": NOW + 9}), line.names)
+    line.free(*line.names)
+
+    assert line.is_refused(last, line.names)
+    assert set(line.cache.holds) == {"p0", "p1"}
+
+
+async def test_a_pod_that_keeps_coming_but_never_reaches_its_node_starves_nobody():
+    line = Line(200)
+    west, east = line.names[:100], line.names[100:]
+    urgent = line.join(make_pod("urgent", {"priority": 1}), west)
+    patient = line.join(make_pod("patient"), west)
+    line.free(east[0])
+
+    refusals = []
+    for _ in range(4):
+        refusals.append(line.is_refused(patient, east))
+        assert line.is_refused(urgent, west)
+        await line.clock.advance(6)
+
+    assert refusals == [True, True, True, False]
