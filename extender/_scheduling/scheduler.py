@@ -52,7 +52,7 @@ class Scheduler:
         self.holds.begin_attempt(pod)
         tried = record.note_return()
         result = self.engine.filter(pod, names, tried)
-        if result.feasible and self.turns.give_ahead_of(record):
+        if result.feasible and self.turns.give_ahead_of(record, result.passed):
             result = self.engine.filter(pod, names, tried)
         if result.feasible and not self.holds.try_keep_place(record, pod, result):
             result = Filtered(refused=result.refused | {CONTENDED: list(result.feasible)})

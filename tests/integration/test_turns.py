@@ -1,6 +1,6 @@
 """Who gets freed room, in the orders of calls that kube-scheduler makes only now and then.
 
-The tests make its calls for it. Every node is full, and each call offers a sample.
+The tests make its calls for it. Every node is full, and either half of them stands for a sample.
 """
 
 import pytest
@@ -76,6 +76,17 @@ def test_a_pod_that_was_refused_a_moment_ago_is_in_line(api, extender):
     assert extender.feasible(urgent, WEST) == []
 
     assert extender.feasible(patient, EAST) == []
+
+
+def test_a_node_that_joins_goes_by_priority_too(api, extender):
+    urgent = api.create(broker("urgent", priorityClassName="high"))
+    patient = api.create(broker("patient"))
+    assert extender.feasible(urgent, NAMES) == extender.feasible(patient, NAMES) == []
+    api.create(node("new"))
+    wait_for_status(extender, nodes=len(NAMES) + 1)
+
+    assert extender.feasible(patient, [*NAMES, "new"]) == []
+    assert extender.feasible(urgent, [*NAMES, "new"]) == ["new"]
 
 
 def test_a_hinted_node_that_another_pod_took_is_hinted_again_once_it_is_free(api, extender):

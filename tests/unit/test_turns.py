@@ -19,8 +19,8 @@ class Line(Loop):
         table, turns = self.pending.table, self.pending.turns
         record = table.note_call(pod)
         self.pending.holds.begin_attempt(pod)
-        if self.filter(pod, offered):
-            turns.give_ahead_of(record)
+        if passed := self.filter(pod, offered):
+            turns.give_ahead_of(record, passed)
         result = self.engine.filter(pod, offered)
         if not result.feasible:
             turns.note_refusal(table.note_refused(record, offered, result.refused), offered)
@@ -39,7 +39,7 @@ class Line(Loop):
 async def test_pods_of_different_kinds_take_their_turns_by_age():
     line = Line(2)
     for age, cpu in enumerate(["1", "2", "1"]):
-        line.join(make_pod(f"p{age}", {"created": NOW + age}, cpu=cpu), line.names)
+        line.join(make_pod(f"p{age}", {"created": NOW + age}, requests={"cpu": cpu}), line.names)
     last = line.join(make_pod("last", {"created": NOW + 9}), line.names)
     line.free(*line.names)
 
@@ -61,3 +61,22 @@ async def test_a_pod_that_keeps_coming_but_never_reaches_its_node_starves_nobody
         await line.clock.advance(6)
 
     assert refusals == [True, True, True, False]
+
+
+async def test_a_new_node_is_not_held_for_a_pod_that_could_not_use_it():
+    line = Line(1)
+    line.join(make_pod("huge", {"priority": 1}, requests={"cpu": "9999"}), line.names)
+    line.cache.on_node(None, make_node("new"))
+
+    assert not line.is_refused(make_pod("patient"), ["new"])
+
+
+async def test_a_line_of_pods_that_kube_scheduler_keeps_off_a_node_starves_nobody():
+    line = Line(1)
+    urgent = [line.join(make_pod(f"urgent-{n}", {"priority": 1}), line.names) for n in range(9)]
+    line.cache.on_node(None, make_node("barred"))
+    patient = line.join(make_pod("patient"), ["barred"])
+
+    assert line.is_refused(urgent[0], line.names)
+
+    assert not line.is_refused(patient, ["barred"])

@@ -6,7 +6,7 @@ a pod is about to get room that one ahead of it is waiting for, that room is hel
 
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from extender._engine.engine import Engine
@@ -34,17 +34,21 @@ class Turns:
         self._lined_up: set[Wait] = set()  # those in the groups
         self._first_left_out = _LAST  # of the pods that were refused since they were grouped
         self._given: deque[tuple[float, Waiter]] = deque()  # until when
-        self._grouped_at = self._paused_until = -math.inf
+        self._grouped_at = self._paused_until = self._missed_at = -math.inf
 
     def note_refusal(self, waiter: Waiter, offered: Collection[str]) -> None:
-        if self._keeps_turn(waiter, offered):
-            return
+        wait, hold = waiter.wait, self._engine.cache.holds.get(waiter.pod.uid)
+        if hold and hold.kind == "turn" and (node := hold.pod.node_name) not in offered:
+            if not wait.is_sample:
+                self._missed_at = self._engine.now()  # for a reason that the model may not know
+            elif node not in wait.declined and self._engine.check(waiter.pod, node) is None:
+                return  # it was tried before the hint was there, and its node was not looked at
         self._holds.end(waiter.pod.uid, "turn")
-        waiter.wait.turn_until = 0
-        if waiter.wait not in self._lined_up and self._belongs_in_line(waiter):
+        wait.turn_until = 0
+        if wait not in self._lined_up and self._belongs_in_line(waiter):
             self._first_left_out = min(self._first_left_out, _rank(waiter))
 
-    def give_ahead_of(self, record: PendingPod) -> bool:
+    def give_ahead_of(self, record: PendingPod, passed: Sequence[str]) -> bool:
         """Hold whatever room there is for those that come first. Returns whether there was any."""
         engine, pod, now = self._engine, record.pod, self._engine.now()
         # A pod that has not waited yields only to priority, as it would in kube-scheduler's queue.
@@ -59,15 +63,18 @@ class Turns:
         while given < _MAX_TURNS and (rivals := [g for g in rivals if g and _rank(g[0]) < rank]):
             group = min(rivals, key=lambda each: _rank(each[0]))
             if self._is_waiting(group[0]):
-                if not self._give(group[0], now):
+                if not self._give(group[0], passed, now):
                     rivals.remove(group)
                     continue
                 given += 1
             self._lined_up.discard(group.popleft().wait)
         return given > 0
 
-    def _give(self, waiter: Waiter, now: float) -> bool:
-        if (node := self._waker.free_room(waiter)) is None:
+    def _give(self, waiter: Waiter, passed: Sequence[str], now: float) -> bool:
+        node = self._waker.free_room(waiter)
+        if node is None and not waiter.wait.is_sample and now > self._missed_at + _PAUSE:
+            node = self._waker.room_among(waiter, passed)
+        if node is None:
             return False
         until = now + (_LONG_SECONDS if len(self._pending.by_uid) >= LONG_LINE else _SECONDS)
         if (hold := hold_for(self._engine, waiter.pod, node, "turn", until, yields=True)) is None:
@@ -77,15 +84,6 @@ class Turns:
         self._given.append((until, waiter))
         self._waker.wake(waiter, node)
         return True
-
-    def _keeps_turn(self, waiter: Waiter, offered: Collection[str]) -> bool:
-        """kube-scheduler can retry the pod before the hint is there, and not look at its node."""
-        hold, wait = self._engine.cache.holds.get(waiter.pod.uid), waiter.wait
-        if hold is None or hold.kind != "turn" or not wait.is_sample:
-            return False
-        node = hold.pod.node_name
-        was_tried = node in offered or node in wait.declined
-        return not was_tried and self._engine.check(waiter.pod, node) is None
 
     def _belongs_in_line(self, waiter: Waiter) -> bool:
         return bool(waiter.wait.refused_by) and waiter.pod.uid not in self._engine.cache.holds

@@ -6,6 +6,7 @@ places each pod on trial, so that one free slot wakes one pod and not every pod 
 
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import ExitStack
+from heapq import nlargest
 from typing import NamedTuple
 
 from extender._clock import Clock
@@ -25,6 +26,7 @@ _MAX_PATCHES = 500  # in flight, as each can take as long as the slowest admissi
 _TIME_SLICE = 0.01
 _MAX_SEARCH = 0.5  # a long line must not keep its head waiting
 _MAX_TRIAL = 0.04  # the trials cannot pause, as no verb may see them
+_MAX_NEWEST = 20  # nodes that are put to the model while a filter waits
 _PATCH_RETRIES = 2
 _MAX_BLIND_WAKES = 3  # where the model is not sure, of a pod whose refusal we do not get to see
 _VETOED = "no candidate node for preemption"  # as kube-scheduler reports an empty answer of ours
@@ -88,6 +90,16 @@ class Waker:
         if (node := self._offered_room(waiter)) or not waiter.wait.is_sample:
             return node
         return None if waiter.wait.declined else self._unoffered_room(waiter, may_guess=False)
+
+    def room_among(self, waiter: Waiter, names: Sequence[str]) -> str | None:
+        """One that has joined, or opened up, since kube-scheduler made its offer."""
+        engine, pod, nodes = self._engine, waiter.pod, self._engine.cache.nodes
+        accepted = (nodes[name] for name in engine.accepted(pod, names))
+        if not (newest := nlargest(_MAX_NEWEST, accepted, key=lambda node: node.created)):
+            return None
+        with engine.as_candidate(pod):
+            filters = engine.filters(pod)
+            return next((n.name for n in newest if filters.answer(n) is Answer.YES), None)
 
     def _offered_room(self, waiter: Waiter) -> str | None:
         nodes = self._engine.unpack(waiter.wait.offer)
