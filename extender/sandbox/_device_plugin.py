@@ -64,6 +64,7 @@ class DevicePlugin:
         self.grants: dict[str, dict[str, list[Grant]]] = {}  # by the pod's and the container's name
         self.rejected: dict[str, str] = {}  # by the pod's name, why
         self._api, self._count_name, self._broken = api, count_name, broken
+        self._checkpoint: dict[tuple[str, str], list[Grant]] = {}  # by UID and container
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -78,7 +79,7 @@ class DevicePlugin:
     def step(self) -> None:
         for pod in self._api.list("Pod", fields="spec.nodeName!=,status.phase=Pending"):
             if cards_wanted(pod, self._count_name):
-                with contextlib.suppress(ApiError):  # Someone may have deleted it since.
+                with contextlib.suppress(ApiError):  # If it still exists, the next step goes on.
                     self._admit(pod)
 
     def _run(self) -> None:
@@ -86,10 +87,10 @@ class DevicePlugin:
             self.step()
 
     def _admit(self, pod: Manifest) -> None:
-        name, namespace, spec = pod["metadata"]["name"], pod["metadata"]["namespace"], pod["spec"]
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
         try:
             grants = {
-                container: self._allocate(spec["nodeName"], count)
+                container: self._allocate_once(pod, container, count)
                 for container, count in cards_wanted(pod, self._count_name).items()
             }
         except LookupError as error:
@@ -99,6 +100,12 @@ class DevicePlugin:
         else:
             self._api.set_ready(name, namespace)
             self.grants[name] = grants
+
+    def _allocate_once(self, pod: Manifest, container: str, count: int) -> list[Grant]:
+        """A kubelet remembers the answer. A second call would find the pod's entry used up."""
+        if (key := (pod["metadata"]["uid"], container)) not in self._checkpoint:
+            self._checkpoint[key] = self._allocate(pod["spec"]["nodeName"], count)
+        return self._checkpoint[key]
 
     def _allocate(self, node_name: str, count: int) -> list[Grant]:
         """The kubelet says how many cards it wants, but not for which pod."""
@@ -133,7 +140,13 @@ class DevicePlugin:
         raise LookupError("no pod is being allocated")
 
     def _finish(self, pod: Manifest, node_name: str, phase: str) -> None:
-        self._annotate(pod, {_PHASE: phase})
+        """Neither write changes the answer to the kubelet: HAMi only logs their errors."""
+        with contextlib.suppress(ApiError):
+            self._annotate(pod, {_PHASE: phase})
+        with contextlib.suppress(ApiError):
+            self._unlock(pod, node_name)
+
+    def _unlock(self, pod: Manifest, node_name: str) -> None:
         while True:
             stored = self._api.get("Node", node_name)["metadata"]
             lock = stored["annotations"].get(_LOCK, "")

@@ -29,6 +29,7 @@ from tests.support.scenes import (
     wait_for_bind,
     wait_for_refusal,
 )
+from tests.support.webhook import POD_UPDATES, hanging_webhook
 
 RULE = {"name": "gpu", "plugin": "GPUShare"}
 RIGHTS = [
@@ -251,6 +252,22 @@ def test_replacements_leave_a_kubelet_that_fails_every_gpu_pod(api, start):
 
     assert "p1" in plugin.rejected
     assert api.node_of(name) == "well"
+
+
+def test_pods_get_their_cards_when_the_device_plugin_cannot_record_it(api, start, plugin):
+    api.create(gpu_node("a", 1))
+    start()
+    phase = "object.metadata.?annotations[?'hami.io/bind-phase'].orValue('')"
+    done = [{"name": "done", "expression": f"{phase} == 'success'"}]
+
+    with hanging_webhook(api, POD_UPDATES, seconds=1, on_failure="Fail", matchConditions=done):
+        api.create_all([gpu_pod("small", mem=1000), gpu_pod("large", mem=2000)])
+        wait_until(lambda: plugin.rejected or len(plugin.grants) == 2)
+
+    memory = {name: grants["main"][0].memory for name, grants in plugin.grants.items()}
+    assert memory == {"small": 1000, "large": 2000}
+    phases = {each["metadata"]["annotations"]["hami.io/bind-phase"] for each in api.list("Pod")}
+    assert phases == {"allocating"}
 
 
 def test_pod_of_64_gpu_containers_lands_among_300_nodes(api, start, plugin):
