@@ -287,7 +287,7 @@ def test_a_pod_refused_on_a_sample_gets_no_node_if_another_would_take_it(api, en
     api.create(broker("waiting"))
 
     assert wait_for_bind(api, "waiting") == "n99"
-    assert extender.log_lines("Refused pod")
+    assert extender.log_lines("Refused pod")  # a hint or kube-scheduler's own retry may then win
     assert not extender.log_lines("Created placeholder")
 
 

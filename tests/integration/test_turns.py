@@ -69,9 +69,8 @@ def test_a_pod_that_was_refused_a_moment_ago_is_in_line(api, extender):
     patient = api.create(broker("patient"))
     urgent = api.create(broker("urgent", priorityClassName="high"))
     free(api, extender, EAST[0])
-    assert extender.feasible(patient, EAST) == [
-        EAST[0]
-    ]  # it has not waited, and nobody outranks it
+    # It has not waited, and nobody outranks it.
+    assert extender.feasible(patient, EAST) == [EAST[0]]
 
     assert extender.feasible(urgent, WEST) == []
 

@@ -2,18 +2,21 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from extender._kube.events import EventRecorder
 from extender._scheduling.authority import Authority
 from extender._scheduling.binding.lease import BindPermit
+from extender._scheduling.binding.previous_bind import PreviousBindWait
 from extender._scheduling.breaches import BreachWatch
 from extender._scheduling.gate import Gate
 from extender._scheduling.journal import Journal
 from extender._scheduling.loop import PendingLoop
 from extender._scheduling.pending.parts import Pending
 from extender._scheduling.room.parts import Room, RoomSettings
+from extender._scheduling.scheduler import Scheduler
 from tests.support.clock import VirtualClock
 from tests.support.model import NOW, World
 
@@ -34,12 +37,25 @@ class Loop(World):
         self.clock, self.patches = VirtualClock(NOW), []
         super().__init__(rules, nodes, pods, plugins, clock=self.clock)
         engine, clock = self.engine, self.clock
-        authority = Authority(Gate(list, clock), BindPermit())
+        gate, permit = Gate(list, clock), BindPermit()
+        authority = Authority(gate, permit)
         journal = Journal(engine, EventRecorder())
         self.pending = Pending(engine, self, clock, max_staleness=30)
         self.breaches = BreachWatch(engine, clock)
         self.room = Room(
             engine, self, self.pending, self.breaches, authority, journal, clock, SETTINGS
+        )
+        self.scheduler = Scheduler(
+            engine=engine,
+            gate=gate,
+            permit=permit,
+            binder=SimpleNamespace(previous_bind=PreviousBindWait()),
+            pending=self.pending.table,
+            holds=self.pending.holds,
+            turns=self.pending.turns,
+            preemption=self.room.preemption,
+            journal=journal,
+            sync_timeout=0,
         )
         loop = PendingLoop(engine, self.pending, self.room, authority, journal, clock)
         self.running = asyncio.create_task(loop.run())

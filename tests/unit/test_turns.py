@@ -14,21 +14,12 @@ class Line(Loop):
         self.occupants = {name: make_pod(f"on-{name}", node=name) for name in self.names}
         super().__init__([CAP], map(make_node, self.names), self.occupants.values())
 
-    def is_refused(self, pod, offered):
-        """As the filter verb decides it."""
-        table, turns = self.pending.table, self.pending.turns
-        record = table.note_call(pod)
-        self.pending.holds.begin_attempt(pod)
-        if passed := self.filter(pod, offered):
-            turns.give_ahead_of(record, passed)
-        result = self.engine.filter(pod, offered)
-        if not result.feasible:
-            turns.note_refusal(table.note_refused(record, offered, result.refused), offered)
-        return not result.feasible
+    async def is_refused(self, pod, offered):
+        return not (await self.scheduler.filter(pod, offered)).feasible
 
-    def join(self, pod, offered):
+    async def join(self, pod, offered):
         self.add(pod)
-        assert self.is_refused(pod, offered)
+        assert await self.is_refused(pod, offered)
         return pod
 
     def free(self, *names):
@@ -39,25 +30,27 @@ class Line(Loop):
 async def test_pods_of_different_kinds_take_their_turns_by_age():
     line = Line(2)
     for age, cpu in enumerate(["1", "2", "1"]):
-        line.join(make_pod(f"p{age}", {"created": NOW + age}, requests={"cpu": cpu}), line.names)
-    last = line.join(make_pod("last", {"created": NOW + 9}), line.names)
+        await line.join(
+            make_pod(f"p{age}", {"created": NOW + age}, requests={"cpu": cpu}), line.names
+        )
+    last = await line.join(make_pod("last", {"created": NOW + 9}), line.names)
     line.free(*line.names)
 
-    assert line.is_refused(last, line.names)
+    assert await line.is_refused(last, line.names)
     assert set(line.cache.holds) == {"p0", "p1"}
 
 
 async def test_a_pod_that_keeps_coming_but_never_reaches_its_node_starves_nobody():
     line = Line(200)
     west, east = line.names[:100], line.names[100:]
-    urgent = line.join(make_pod("urgent", {"priority": 1}), west)
-    patient = line.join(make_pod("patient"), west)
+    urgent = await line.join(make_pod("urgent", {"priority": 1}), west)
+    patient = await line.join(make_pod("patient"), west)
     line.free(east[0])
 
     refusals = []
     for _ in range(4):
-        refusals.append(line.is_refused(patient, east))
-        assert line.is_refused(urgent, west)
+        refusals.append(await line.is_refused(patient, east))
+        assert await line.is_refused(urgent, west)
         await line.clock.advance(6)
 
     assert refusals == [True, True, True, False]
@@ -65,18 +58,20 @@ async def test_a_pod_that_keeps_coming_but_never_reaches_its_node_starves_nobody
 
 async def test_a_new_node_is_not_held_for_a_pod_that_could_not_use_it():
     line = Line(1)
-    line.join(make_pod("huge", {"priority": 1}, requests={"cpu": "9999"}), line.names)
+    await line.join(make_pod("huge", {"priority": 1}, requests={"cpu": "9999"}), line.names)
     line.cache.on_node(None, make_node("new"))
 
-    assert not line.is_refused(make_pod("patient"), ["new"])
+    assert not await line.is_refused(make_pod("patient"), ["new"])
 
 
 async def test_a_line_of_pods_that_kube_scheduler_keeps_off_a_node_starves_nobody():
     line = Line(1)
-    urgent = [line.join(make_pod(f"urgent-{n}", {"priority": 1}), line.names) for n in range(9)]
+    urgent = [
+        await line.join(make_pod(f"urgent-{n}", {"priority": 1}), line.names) for n in range(9)
+    ]
     line.cache.on_node(None, make_node("barred"))
-    patient = line.join(make_pod("patient"), ["barred"])
+    patient = await line.join(make_pod("patient"), ["barred"])
 
-    assert line.is_refused(urgent[0], line.names)
+    assert await line.is_refused(urgent[0], line.names)
 
-    assert not line.is_refused(patient, ["barred"])
+    assert not await line.is_refused(patient, ["barred"])

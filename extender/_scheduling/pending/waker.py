@@ -4,8 +4,9 @@ It asks the rules again at each round and so needs no list of causes. Going by p
 places each pod on trial, so that one free slot wakes one pod and not every pod that waits.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from extender._clock import Clock
 from extender._engine.engine import Engine
 from extender._kube.errors import ApiError
 from extender._model.filters import Answer, wishes_of
-from extender._model.pod import WOKEN
+from extender._model.pod import WOKEN, Pod
 from extender._scheduling.pacing import Pace, Tasks
 from extender._scheduling.pending.record import Waiter
 from extender._scheduling.pending.sample import worth_trying
@@ -93,24 +94,33 @@ class Waker:
 
     def room_among(self, waiter: Waiter, names: Sequence[str]) -> str | None:
         """One that has joined, or opened up, since kube-scheduler made its offer."""
-        engine, pod, nodes = self._engine, waiter.pod, self._engine.cache.nodes
-        accepted = (nodes[name] for name in engine.accepted(pod, names))
-        if not (newest := nlargest(_MAX_NEWEST, accepted, key=lambda node: node.created)):
-            return None
-        with engine.as_candidate(pod):
-            filters = engine.filters(pod)
-            return next((n.name for n in newest if filters.answer(n) is Answer.YES), None)
+        nodes = self._engine.cache.nodes
+        newest = partial(nlargest, _MAX_NEWEST, key=lambda name: nodes[name].created)
+        return self._modelled_room(waiter.pod, names, newest, may_guess=False)
 
     def _offered_room(self, waiter: Waiter) -> str | None:
         nodes = self._engine.unpack(waiter.wait.offer)
         return next(iter(self._engine.accepted(waiter.pod, nodes)), None)
 
     def _unoffered_room(self, waiter: Waiter, *, may_guess: bool) -> str | None:
-        engine, pod, guess = self._engine, waiter.pod, None
-        if accepted := engine.accepted(pod, list(engine.cache.nodes)):
+        engine, pod = self._engine, waiter.pod
+        untried = partial(worth_trying, engine, pod, waiter.wait)
+        return self._modelled_room(pod, list(engine.cache.nodes), untried, may_guess=may_guess)
+
+    def _modelled_room(
+        self,
+        pod: Pod,
+        names: Sequence[str],
+        choose: Callable[[Iterable[str]], list[str]],
+        *,
+        may_guess: bool,
+    ) -> str | None:
+        """Of the nodes that the rules accept, `choose` says which are put to the model."""
+        engine, guess = self._engine, None
+        if accepted := engine.accepted(pod, names):
             with engine.as_candidate(pod):
                 filters = engine.filters(pod)
-                for name in worth_trying(engine, pod, waiter.wait, accepted):
+                for name in choose(accepted):
                     if (answer := filters.answer(engine.cache.nodes[name])) is Answer.YES:
                         return name
                     guess = guess or (name if answer is Answer.UNKNOWN and may_guess else None)
