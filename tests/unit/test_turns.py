@@ -1,5 +1,9 @@
 """Turns, in virtual time."""
 
+import pytest
+from msgspec.structs import replace
+
+from extender._model.filters import Filters
 from tests.support.loop import Loop, stop_tasks  # noqa: F401
 from tests.support.model import NOW, make_node, make_pod
 
@@ -62,6 +66,41 @@ async def test_a_new_node_is_not_held_for_a_pod_that_could_not_use_it():
     line.cache.on_node(None, make_node("new"))
 
     assert not await line.is_refused(make_pod("patient"), ["new"])
+
+
+async def test_nodes_that_a_waiting_pod_cannot_use_are_not_judged_at_every_filter(monkeypatch):
+    line = Line(200)
+    west, east = line.names[:100], line.names[100:]
+    line.free(*east)
+    await line.join(make_pod("huge", {"priority": 1}, requests={"cpu": "9999"}), west)
+    judged, answer = [], Filters.answer
+    monkeypatch.setattr(Filters, "answer", lambda f, n: judged.append(n.name) or answer(f, n))
+
+    for n in range(3):
+        assert not await line.is_refused(make_pod(f"p{n}"), east[:1])
+
+    assert sorted(name for name in judged if name != east[0]) == east[1:]
+
+
+@pytest.mark.parametrize("opened", ["a full node", "the newest node", "an older node"])
+async def test_a_search_in_vain_does_not_cost_a_pod_its_next_turn(opened):
+    line = Line(200)
+    taints = [{"key": "starting", "effect": "NoSchedule"}]
+    for age, name in enumerate(tainted := [f"t{n:02}" for n in range(30)]):
+        line.cache.on_node(None, replace(make_node(name, taints=taints), created=NOW - age))
+    await line.join(make_pod("urgent", {"priority": 1}), line.names[:100])
+    assert not await line.is_refused(make_pod("first"), tainted)
+
+    if opened == "a full node":
+        line.free(name := line.names[-1])
+    else:
+        name = tainted[0 if opened == "the newest node" else -1]
+        line.cache.on_node(old := line.cache.nodes[name], replace(old, taints=()))
+    if opened == "an older node":
+        await line.clock.advance(1)
+    await line.is_refused(make_pod("second"), [*{*tainted, name}])
+
+    assert line.cache.holds["urgent"].pod.node_name == name
 
 
 async def test_a_line_of_pods_that_kube_scheduler_keeps_off_a_node_starves_nobody():

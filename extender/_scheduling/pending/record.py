@@ -50,6 +50,7 @@ class Wait:
     was_hint_offered: bool = False  # so kube-scheduler accepts that node, and the rules did not
     declined: frozenset[str] = frozenset()  # the hints that it tried, and refused
     declined_at: float = 0.0
+    unusable: NodeSet | None = None  # the rules accepted these at its last turn, but not the model
     turn_until: float = 0.0  # of a turn that no refusal has ended
     chosen: str = ""  # the node that an eviction would open, once it has been offered again
     evict_after: float = 0.0
@@ -64,6 +65,11 @@ class Wait:
     @property
     def is_hint_spent(self) -> bool:
         return self.was_hint_offered or self.hint in self.declined
+
+    @property
+    def defies_model(self) -> bool:
+        """Whether a hint has failed, so that no node outside its sample is sure to take it."""
+        return self.is_sample and bool(self.declined)
 
     def is_due(self, now: float) -> bool:
         backoff = min(5 * 2 ** min(self.unanswered, 6), 300) if self.unanswered else 1

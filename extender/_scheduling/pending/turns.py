@@ -72,7 +72,7 @@ class Turns:
 
     def _give(self, waiter: Waiter, passed: Sequence[str], now: float) -> bool:
         node = self._waker.free_room(waiter)
-        if node is None and not waiter.wait.is_sample and now > self._missed_at + _PAUSE:
+        if node is None and not waiter.wait.defies_model and now > self._missed_at + _PAUSE:
             node = self._waker.room_among(waiter, passed)
         if node is None:
             return False

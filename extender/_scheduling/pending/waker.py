@@ -4,9 +4,8 @@ It asks the rules again at each round and so needs no list of causes. Going by p
 places each pod on trial, so that one free slot wakes one pod and not every pod that waits.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -59,6 +58,7 @@ class Waker:
     def wake(self, waiter: Waiter, room: str | None = None, *, reason: str | None = None) -> None:
         """Have kube-scheduler try the pod again, unless it was asked to a moment ago."""
         wait, now = waiter.wait, self._clock.time()
+        wait.unusable = None
         if waiter.is_current and wait.is_due(now) and self._patches < _MAX_PATCHES:
             wait.woken_at, wait.is_being_woken = now, True
             wait.unanswered += 1
@@ -88,15 +88,21 @@ class Waker:
 
     def free_room(self, waiter: Waiter) -> str | None:
         """A node that the pod would surely get as it is, whether or not it was in the sample."""
-        if (node := self._offered_room(waiter)) or not waiter.wait.is_sample:
+        engine, pod, wait = self._engine, waiter.pod, waiter.wait
+        if (node := self._offered_room(waiter)) or not wait.is_sample or wait.defies_model:
             return node
-        return None if waiter.wait.declined else self._unoffered_room(waiter, may_guess=False)
+        # A filter waits for this, so only the rounds ask the model about a node a second time.
+        accepted = engine.accepted(pod, list(engine.cache.nodes))
+        known = set(engine.unpack(wait.unusable)) if wait.unusable else set()
+        node = self._usable(pod, [name for name in accepted if name not in known])
+        wait.unusable = None if node else engine.pack(accepted)
+        return node
 
     def room_among(self, waiter: Waiter, names: Sequence[str]) -> str | None:
         """One that has joined, or opened up, since kube-scheduler made its offer."""
-        nodes = self._engine.cache.nodes
-        newest = partial(nlargest, _MAX_NEWEST, key=lambda name: nodes[name].created)
-        return self._modelled_room(waiter.pod, names, newest, may_guess=False)
+        nodes, accepted = self._engine.cache.nodes, self._engine.accepted(waiter.pod, names)
+        newest = nlargest(_MAX_NEWEST, accepted, key=lambda name: nodes[name].created)
+        return self._usable(waiter.pod, newest)
 
     def _offered_room(self, waiter: Waiter) -> str | None:
         nodes = self._engine.unpack(waiter.wait.offer)
@@ -104,23 +110,19 @@ class Waker:
 
     def _unoffered_room(self, waiter: Waiter, *, may_guess: bool) -> str | None:
         engine, pod = self._engine, waiter.pod
-        untried = partial(worth_trying, engine, pod, waiter.wait)
-        return self._modelled_room(pod, list(engine.cache.nodes), untried, may_guess=may_guess)
+        if not (accepted := engine.accepted(pod, list(engine.cache.nodes))):
+            return None
+        with engine.as_candidate(pod):
+            names = worth_trying(engine, pod, waiter.wait, accepted)
+        return self._usable(pod, names, may_guess=may_guess)
 
-    def _modelled_room(
-        self,
-        pod: Pod,
-        names: Sequence[str],
-        choose: Callable[[Iterable[str]], list[str]],
-        *,
-        may_guess: bool,
-    ) -> str | None:
-        """Of the nodes that the rules accept, `choose` says which are put to the model."""
+    def _usable(self, pod: Pod, names: Sequence[str], *, may_guess: bool = False) -> str | None:
+        """The first of these that kube-scheduler's own filters would pass."""
         engine, guess = self._engine, None
-        if accepted := engine.accepted(pod, names):
+        if names:
             with engine.as_candidate(pod):
                 filters = engine.filters(pod)
-                for name in choose(accepted):
+                for name in names:
                     if (answer := filters.answer(engine.cache.nodes[name])) is Answer.YES:
                         return name
                     guess = guess or (name if answer is Answer.UNKNOWN and may_guess else None)
