@@ -284,6 +284,26 @@ def test_pod_of_64_gpu_containers_lands_among_300_nodes(api, start, plugin):
     assert [each.memory for (each,) in plugin.grants["p"].values()] == [*range(1500, 1564)]
 
 
+def test_pod_that_changes_during_its_bind_keeps_its_card(api, proxy, start):
+    api.create(gpu_node("n", 1))
+    extender = start(scheduler=False)
+    first, second = (api.create(gpu_pod(name, mem=10000)) for name in ("first", "second"))
+    assert extender.feasible(first, ["n"]) == ["n"]
+    api.patch("Pod", "first", {"metadata": {"annotations": {"edited": "yes"}}})
+
+    def is_unlocking(request):
+        return bool(lock_of(api, "n"))
+
+    with ThreadPoolExecutor() as pool:
+        with proxy.hold("patch", "nodes", when=is_unlocking) as unlock:
+            bind = pool.submit(extender.bind, first, "n")
+            wait_until(lambda: unlock.hits, "the first try to be undone")
+
+            assert extender.feasible(second, ["n"]) == []
+
+        assert bind.result() is None
+
+
 @pytest.fixture
 def waiting_bind(api, proxy, start):
     """An extender whose bind waits for a lock that it has not seen grow old."""

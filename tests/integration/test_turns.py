@@ -6,6 +6,7 @@ The tests make its calls for it. Every node is full, and either half of them sta
 import pytest
 
 from extender.sandbox import node, wait_until
+from tests.support.replicas import LEASE, TAKE_LEASE
 from tests.support.scenes import ONE_PER_NODE, broker, priority_class, wait_for_status
 
 NAMES = [f"n{n:03}" for n in range(200)]
@@ -86,6 +87,33 @@ def test_a_node_that_joins_goes_by_priority_too(api, extender):
 
     assert extender.feasible(patient, [*NAMES, "new"]) == []
     assert extender.feasible(urgent, [*NAMES, "new"]) == ["new"]
+
+
+@pytest.mark.parametrize("is_hint_inherited", [False, True])
+def test_a_pod_keeps_its_turn_while_the_binder_lease_is_awaited(api, replica, is_hint_inherited):
+    lease = {"holderIdentity": "dead", "leaseDurationSeconds": 600}
+    api.create_all([node("a"), {"kind": "Lease", "metadata": {"name": LEASE}, "spec": lease}])
+    first, second = api.create(broker("first")), api.create(broker("second"))
+
+    def nominate(name):
+        api.patch("Pod", "first", {"status": {"nominatedNodeName": name}}, subresource="status")
+
+    if is_hint_inherited:
+        nominate("a")
+        first = api.get("Pod", "first")
+    else:
+        api.create(broker("on-a", "a"))
+    extender = replica(TAKE_LEASE, "--sync-timeout=100ms", policy=ONE_PER_NODE)
+    if not is_hint_inherited:
+        assert extender.feasible(first, ["a"]) == []
+        free(api, extender, "a")
+    assert extender.feasible(first, ["a"]) == ["a"]
+
+    assert "the binder Lease" in extender.bind(first, "a")
+    nominate(None)  # as kube-scheduler does after an error
+
+    wait_until(lambda: [each["kind"] for each in extender.status()["holds"]] == ["turn"])
+    assert extender.feasible(second, ["a"]) == []
 
 
 def test_a_hinted_node_that_another_pod_took_is_hinted_again_once_it_is_free(api, extender):

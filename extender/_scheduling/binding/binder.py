@@ -110,6 +110,10 @@ class Binder:
                 log.info("Refused bind", pod=key, node=binding.node, reason=str(error))
             elif self._failures.should_log(binding.uid, str(error)):
                 log.warning("Failed to bind pod", pod=key, node=binding.node, err=str(error))
+            # After any other error it may never be bound, and would keep the others waiting.
+            if result == "not_ready" and passed and (passed.refusals or passed.pod.nominated_node):
+                # kube-scheduler now takes its nomination back, and makes it wait out a backoff.
+                self._holds.keep_turn(binding.uid, binding.node, "nomination", "shortlist", "turn")
             return str(error)
         self._results["bound"].inc()
         overridden = admitted.overridden if admitted else []
@@ -153,6 +157,7 @@ class Binder:
                 return admitted
             except _PodChangedError as changed:
                 pod = changed.current
+                self._holds.keep_turn(pod.uid, binding.node)  # while its pre-bind steps are undone
             finally:
                 self._in_flight.remove(binding.uid)
         raise _BindError("failed", "the pod kept changing while it was being bound")

@@ -24,6 +24,7 @@ from extender._telemetry.logs import log
 
 _PATIENCE = 0.5  # for a choice to show in the watch; it holds up kube-scheduler's one loop
 _LOADING_PATIENCE = 4.0
+TURN_SECONDS = 15.0
 _UNLOGGED = ("shortlist", "turn")  # they come with every pod of a busy rule
 
 
@@ -190,6 +191,16 @@ class HoldKeeper:
             return True
         with self._engine.what_if(without=[pod.uid]):  # its own hold may be the younger
             return not self._choices.is_endangered_by(pod, node)
+
+    def keep_turn(self, uid: str, node: str, *replaced: HoldKind) -> None:
+        """For a pod whose bind will be tried again, so that the next in line does not pass it."""
+        record, hold = self._pending.by_uid.get(uid), self._cache.holds.get(uid)
+        if record is None or record.passed is None or record.pod.terminating:
+            return
+        if hold is None or hold.kind in replaced:
+            until = self._clock.time() + TURN_SECONDS
+            if turn := hold_for(self._engine, record.passed.pod, node, "turn", until, yields=True):
+                self.keep(turn)
 
     def _is_loading(self) -> bool:
         """A list of claims that takes long is not waited for twice."""

@@ -12,12 +12,11 @@ from itertools import islice
 from extender._engine.engine import Engine
 from extender._engine.holds import hold_for
 from extender._scheduling.pending.backlog import LONG_LINE
-from extender._scheduling.pending.holds import HoldKeeper
+from extender._scheduling.pending.holds import TURN_SECONDS, HoldKeeper
 from extender._scheduling.pending.queue import PendingPods
 from extender._scheduling.pending.record import PendingPod, Wait, Waiter
 from extender._scheduling.pending.waker import Waker
 
-_SECONDS = 15.0
 _LONG_SECONDS = 30.0  # in a long line, a pod may have to wait out its backoff of up to 25s
 _PAUSE = 30.0  # after a turn has gone unused, so that pods which never come starve nobody
 _REGROUP_SECONDS = 0.5
@@ -76,7 +75,7 @@ class Turns:
             node = self._waker.room_among(waiter, passed)
         if node is None:
             return False
-        until = now + (_LONG_SECONDS if len(self._pending.by_uid) >= LONG_LINE else _SECONDS)
+        until = now + (_LONG_SECONDS if len(self._pending.by_uid) >= LONG_LINE else TURN_SECONDS)
         if (hold := hold_for(self._engine, waiter.pod, node, "turn", until, yields=True)) is None:
             return False
         self._holds.keep(hold)
