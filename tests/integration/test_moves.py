@@ -263,13 +263,22 @@ def test_a_rollout_heeds_a_pause_and_min_ready_seconds(api, proxy, enforce):
     assert len(evictions(proxy)) == 1
 
 
-def test_a_rollout_that_failed_does_not_block_its_fix(api, enforce, kubelets):
+@pytest.mark.parametrize("is_undone_first", [False, True])
+def test_a_rollout_that_failed_does_not_block_its_fix(api, enforce, kubelets, is_undone_first):
     api.create_all(node(name) for name in "ab")
-    enforce(CAP | {"move": True})
+    extender = enforce(CAP | {"move": True})
     deploy(api, "web", 2)
+    [image] = revisions(api)
     kubelets.starts = lambda pod: pod["spec"]["containers"][0]["image"] != "web:2"
     roll_out(api)
     wait_until(lambda: "web:2" in str(api.list("Pod", fields="spec.nodeName!=")), timeout=60)
+    if is_undone_first:  # so that the failure is on record, and only Ready pods are in the way
+        [failed] = (each for each in api.list("Pod") if "web:2" in str(each["spec"]))
+        api.patch("Node", failed["spec"]["nodeName"], {"spec": {"unschedulable": True}})
+        api.create(node("c"))
+        wait_until(lambda: revisions(api) == {image: 2})
+        roll_out(api, image)
+        extender.wait_for_log("Failed to move pod")
 
     roll_out(api, "web:3")
 

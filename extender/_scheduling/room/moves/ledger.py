@@ -102,6 +102,7 @@ class Plan(_Stored):
 class Failure(_Stored):
     until: float
     reason: str
+    owner: str = ""  # the UID of the failed pod's controller: in a Deployment, its revision
 
 
 class Ledger(_Stored):
@@ -133,11 +134,19 @@ class Ledger(_Stored):
         self.moved = {uid: until for uid, until in self.moved.items() if until > now}
         self.failed = {name: each for name, each in self.failed.items() if each.until > now}
 
-    def resting(self) -> dict[str, str]:
-        """The workloads and the UIDs that are not to be moved, with why."""
+    def resting(self, rolling_out: Owner | None = None) -> dict[str, str]:
+        """The workloads and the UIDs that are not to be moved, with why.
+
+        A failure does not count against the rollout of another revision, which may be the fix.
+        """
+        failed = (
+            workload
+            for workload, failure in self.failed.items()
+            if rolling_out is None or failure.owner in ("", rolling_out.uid)
+        )
         return (
             dict.fromkeys(self.moved, "the pod has only just been moved")
-            | dict.fromkeys(self.failed, "a move of the workload has failed in the last hour")
+            | dict.fromkeys(failed, "a move of the workload has failed in the last hour")
             | dict.fromkeys((move.workload for move in self.moves), BUSY)
         )
 

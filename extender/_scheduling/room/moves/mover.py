@@ -157,7 +157,8 @@ class Mover:
             reason = await self.controllers.objection_to_rollout(new, old)
         except ApiError as error:
             whole, reason = None, str(error)
-        resting = movable.resting.get(workload_of(old)) or self.api.spared.get(old.uid)
+        resting = self.under_way.ledger.resting(rolling_out=new.owner).get(workload_of(old))
+        resting = resting or self.api.spared.get(old.uid)
         # After a failed rollout, the pod that never became Ready may still make way for a fix.
         if reason := reason or movable.pin_of(old) or (resting if old.ready else None):
             movable.reasons.add(reason)

@@ -224,7 +224,8 @@ class MovesUnderWay:
             self.drop(plan, "the room was lost")
 
     def _fail(self, plan: Plan, move: Move, reason: str) -> None:
-        self.ledger.failed[move.workload] = Failure(self.engine.now() + _FAILURE_SECONDS, reason)
+        until = self.engine.now() + _FAILURE_SECONDS
+        self.ledger.failed[move.workload] = Failure(until, reason, move.likeness.owner.uid)
         self._end(plan, move)
         self.story.failed(plan, move, reason, self._cache.placed.get(move.successor))
         if move.landed_at and all(each.evicted_at for each in plan.moves):
@@ -236,7 +237,8 @@ class MovesUnderWay:
         self.drop(plan, f"the move of {move.pod} failed")
 
     def _give_up_on(self, plan: Plan, pod: Pod, reason: str) -> None:
-        self.ledger.failed[workload_of(pod)] = Failure(self.engine.now() + _FAILURE_SECONDS, reason)
+        until, owner = self.engine.now() + _FAILURE_SECONDS, pod.owner.uid if pod.owner else ""
+        self.ledger.failed[workload_of(pod)] = Failure(until, reason, owner)
         self.story.gave_up(plan, pod, reason)
 
     def _end(self, plan: Plan, move: Move) -> None:
