@@ -11,6 +11,7 @@ from tests.support.scenes import ONE_PER_NODE, broker, priority_class, wait_for_
 
 NAMES = [f"n{n:03}" for n in range(200)]
 WEST, EAST = NAMES[:100], NAMES[100:]
+PEER = {"holderIdentity": "peer", "leaseDurationSeconds": 600}
 
 
 @pytest.fixture
@@ -89,31 +90,42 @@ def test_a_node_that_joins_goes_by_priority_too(api, extender):
     assert extender.feasible(urgent, [*NAMES, "new"]) == ["new"]
 
 
-@pytest.mark.parametrize("is_hint_inherited", [False, True])
-def test_a_pod_keeps_its_turn_while_the_binder_lease_is_awaited(api, replica, is_hint_inherited):
-    lease = {"holderIdentity": "dead", "leaseDurationSeconds": 600}
-    api.create_all([node("a"), {"kind": "Lease", "metadata": {"name": LEASE}, "spec": lease}])
-    first, second = api.create(broker("first")), api.create(broker("second"))
+def keeps_its_turn(api, extender, pod):
+    """Through a bind that fails while a peer has the Lease."""
+    assert "the binder Lease" in extender.bind(pod, "a")
+    nominate(api, pod, None)  # as kube-scheduler does after an error
+    wait_until(lambda: [each["kind"] for each in extender.status()["holds"]] == ["turn"])
+    return extender.feasible(api.create(broker("second")), ["a"]) == []
 
-    def nominate(name):
-        api.patch("Pod", "first", {"status": {"nominatedNodeName": name}}, subresource="status")
 
-    if is_hint_inherited:
-        nominate("a")
-        first = api.get("Pod", "first")
-    else:
-        api.create(broker("on-a", "a"))
+def nominate(api, pod, name):
+    patch = {"status": {"nominatedNodeName": name}}
+    return api.patch("Pod", pod["metadata"]["name"], patch, subresource="status")
+
+
+def test_a_pod_with_an_inherited_hint_keeps_its_turn_while_the_lease_is_awaited(api, replica):
+    api.create_all([node("a"), {"kind": "Lease", "metadata": {"name": LEASE}, "spec": PEER}])
+    first = nominate(api, api.create(broker("first")), "a")
     extender = replica(TAKE_LEASE, "--sync-timeout=100ms", policy=ONE_PER_NODE)
-    if not is_hint_inherited:
-        assert extender.feasible(first, ["a"]) == []
-        free(api, extender, "a")
     assert extender.feasible(first, ["a"]) == ["a"]
 
-    assert "the binder Lease" in extender.bind(first, "a")
-    nominate(None)  # as kube-scheduler does after an error
+    assert keeps_its_turn(api, extender, first)
 
-    wait_until(lambda: [each["kind"] for each in extender.status()["holds"]] == ["turn"])
-    assert extender.feasible(second, ["a"]) == []
+
+def test_a_pod_that_waited_keeps_its_turn_while_the_lease_is_awaited(api, replica):
+    api.create(node("a"))
+    first, occupant = api.create(broker("first")), api.create(broker("on-a"))
+    extender = replica(TAKE_LEASE, "--sync-timeout=100ms", policy=ONE_PER_NODE)
+    wait_until(lambda: extender.bind(occupant, "a") is None, "the Lease")
+    wait_for_status(extender, pods=1, reservations=0)
+    assert extender.feasible(first, ["a"]) == []
+    free(api, extender, "a")
+    assert extender.feasible(first, ["a"]) == ["a"]
+
+    api.patch("Lease", LEASE, {"spec": PEER})
+    extender.wait_for_log("Lost binder lease")
+
+    assert keeps_its_turn(api, extender, first)
 
 
 def test_a_hinted_node_that_another_pod_took_is_hinted_again_once_it_is_free(api, extender):
