@@ -1,5 +1,6 @@
 """Child processes with captured logs, which never outlive their sandbox."""
 
+import errno
 import itertools
 import os
 import random
@@ -10,6 +11,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
@@ -21,6 +23,9 @@ from extender.sandbox._errors import SandboxError
 from extender.sandbox._wait import wait_until
 
 T = TypeVar("T")
+
+_MAX_CLAIMS = 64
+_claims: deque[int] = deque()  # the descriptors that reserve the latest ports
 
 
 class Workspace:
@@ -200,12 +205,22 @@ class Server(Process):
 
 
 def free_port() -> int:
-    """A port below the ephemeral range, so that no outgoing connection takes it meanwhile."""
+    """A port below the ephemeral range, so that no outgoing connection takes it meanwhile.
+
+    It stays unbound while its server starts or restarts, so an abstract socket of its name keeps
+    it from the sandboxes of other processes.
+    """
     while True:
         port = random.SystemRandom().randrange(15000, 32768)
-        with socket.socket() as probe:
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as claim:
             try:
                 probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
+                claim.bind(f"\0kube-extender-port-{port}")
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    continue
+                raise
+            _claims.append(claim.detach())
+        if len(_claims) > _MAX_CLAIMS:
+            os.close(_claims.popleft())
         return port
